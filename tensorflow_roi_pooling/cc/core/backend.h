@@ -23,6 +23,11 @@ struct Call {
   int32_t dtype;
   int32_t winner_type;
   TfRoiDevice device;
+  // The CUDA backend fills this in.
+  struct {
+    int processors;
+    int shared_bytes;  // The most for a block.
+  } gpu;
 
   const void* maps[TF_ROI_MAX_MAPS];
   const void* grad_output;
@@ -33,7 +38,9 @@ struct Call {
   void* grad_maps[TF_ROI_MAX_MAPS];
   float* grad_boxes;
 
-  bool narrow_winners() const { return winner_type == TF_ROI_WINNERS_UINT16; }
+  TF_ROI_SHARED bool narrow_winners() const {
+    return winner_type == TF_ROI_WINNERS_UINT16;
+  }
 };
 
 inline int32_t ElementBytes(int32_t dtype) {

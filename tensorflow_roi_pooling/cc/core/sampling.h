@@ -66,11 +66,19 @@ TF_ROI_SHARED Range BinCells(const Axis& axis, Range bins) {
           static_cast<int32_t>(Clamp(axis.start + end, 0.0f, size))};
 }
 
+TF_ROI_SHARED float BinStart(const Axis& axis, int32_t bin) {
+  return axis.start + static_cast<float>(bin) * axis.bin_size;
+}
+
+// From the start of its bin.
+TF_ROI_SHARED float SampleOffset(const Axis& axis, float sample) {
+  return ((sample + 0.5f) * axis.bin_size) / axis.samples;
+}
+
 // Monotonic in `bin` and in `sample`, rounding included.
 TF_ROI_SHARED float SamplePosition(const Axis& axis, int32_t bin,
                                    float sample) {
-  return (axis.start + static_cast<float>(bin) * axis.bin_size) +
-         ((sample + 0.5f) * axis.bin_size) / axis.samples;
+  return BinStart(axis, bin) + SampleOffset(axis, sample);
 }
 
 // [low, high]

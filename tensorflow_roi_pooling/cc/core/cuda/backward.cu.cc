@@ -1,270 +1,325 @@
 // The gradient to the maps, for every op.
 //
-// A block owns one tile, for one slice of the channels. Each of its warps takes
-// a share of the boxes, visits their bins, and adds into its own copy of the
-// tile. The copies are then added in order and written once. So there are no
-// atomics and no zeroing, and the order of every sum is fixed.
+// A block owns one tile, for one slice of the channels, and lists the bins that
+// read it. Its threads form teams, each of which spans the slice, takes its
+// share of the list, and adds into its own copy of the tile. The copies are
+// then added in order and written once. So there are no atomics and no zeroing,
+// and the order of every sum is fixed.
+//
+// For a position-sensitive op each team has one (i, j) of every box, and so
+// channels of the map that no other team has.
 
 #include <algorithm>
 
+#include "tensorflow_roi_pooling/cc/core/cuda/lane_channels.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/spread_rules.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/visits.cu.h"
 
 namespace tf_roi::cuda {
 namespace {
 
-constexpr int kMaxWarps = 8;
-// Shared memory lets a Hopper multiprocessor hold three such blocks.
-constexpr int kBlocksPerProcessor = 3;
-
-enum class Division : int32_t {
-  kChannels,  // Lanes take channels, and bins go by one at a time.
-  kVisits,    // One lane holds all the channels, so lanes take bins.
-  kBins,      // Position-sensitive: as kChannels, but each warp has one (i, j).
-};
+// As many as the shared memory of a Hopper multiprocessor has room for.
+constexpr int kMaxThreads = 640;
 
 struct Work {
   Tiling tiling;
   BoxIndex index;
-  Divider by_width;
-  Division division;
+  RowFinder rows;
   uint32_t channel_slices;
+  uint32_t lanes, teams;  // A team has `lanes` threads.
+  uint32_t passes;        // The slices that a block takes in turn.
+  int32_t seats;
+  bool prefetch;
 };
 
-// Each warp's shared memory.
-template <class Rule>
-struct Scratch {
-  typename Rule::Sums sums;
-  int64_t offsets[kWarp];  // Of the bins, in the upstream gradient.
-  Rule rules[kWarp];
-};
+// One thread's part of a block's task.
+template <class T, bool kPacked, class Rule>
+class Gatherer {
+ public:
+  using Sums = typename Rule::Sums;
+  using Sum = typename Sums::Sum;
+  static constexpr int N = Sums::N;
 
-// Starts to fetch `channels` of the bin at `offset` in `tensor`.
-template <class Element, int kMostChannels>
-TF_ROI_DEVICE void PrefetchBin(const void* tensor, int64_t offset,
-                               Range channels) {
-  constexpr int kLine = kCacheLineBytes / sizeof(Element);
-  TF_ROI_UNROLL(line, kMostChannels / kLine) {
-    const int32_t channel = channels.begin + line * kLine;
-    if (channel >= channels.end) break;
-    Prefetch(static_cast<const Element*>(tensor) + offset + channel);
+  TF_ROI_DEVICE Gatherer(const Call& call, const Work& work, void* shared,
+                         Visits<Rule>& visits, const Tile& tile, int32_t slice,
+                         int32_t team, int32_t lane)
+      : call_(call),
+        plan_(call.plan),
+        work_(work),
+        shared_(shared),
+        tile_(tile),
+        slice_(slice),
+        team_(team),
+        lane_(lane),
+        channels_(slice, lane, work.lanes, plan_.output_channels),
+        visits_(visits) {
+    Sums::ClearAll(shared);
   }
-}
 
-// Adds the bins in `slots`, kBatch at a time so that their loads overlap.
-template <int kBatch, class T, class Rule, class Channels>
-TF_ROI_DEVICE void SpreadBins(const Call& call, const Work& work,
-                              const Channels& channels, Range slots,
-                              Scratch<Rule>& scratch) {
-  constexpr bool kHasWinners = !std::is_void_v<typename Rule::Winner>;
+  TF_ROI_DEVICE void ShareOutVisits() const {
+    const int32_t teams = work_.teams;
+    int32_t busy_teams = 0;
+    visits_.ForEachRound(
+        plan_, work_.index, tile_, AllBins(plan_),
+        [&](const Visit&, int64_t offset) { Prefetch(offset); },
+        [&](int32_t slots) {
+          busy_teams = Max(busy_teams, Min(slots, teams));
+          int32_t next = team_ < teams ? team_ : slots;
+          TF_ROI_NO_UNROLL
+          while (__any_sync(kAllLanes, next < slots)) {
+            Spread<kBatch>(slots, [&](int k) { return next + k * teams; });
+            next += kBatch * teams;
+          }
+        });
+    if (team_ < teams) AddTeams(busy_teams);
+  }
+
+  // Team n takes bin first_bin + n of each box.
+  TF_ROI_DEVICE void SortVisitsByBin(int32_t first_bin) const {
+    const int32_t last_bin =
+        Min<int32_t>(first_bin + work_.teams, plan_.bins()) - 1;
+    Rect bins = AllBins(plan_);
+    bins.y = {first_bin / plan_.bins_x, last_bin / plan_.bins_x + 1};
+    if (bins.y.size() == 1) {
+      bins.x = {first_bin % plan_.bins_x, last_bin % plan_.bins_x + 1};
+    }
+    const bool active = lane_ < work_.lanes && first_bin + team_ <= last_bin;
+    auto* teams = static_cast<int32_t*>(AddBytes(
+        shared_,
+        blockDim.x * Sums::kThreadBytes + Visits<Rule>::Bytes(work_.seats)));
+    visits_.ForEachRound(
+        plan_, work_.index, tile_, bins,
+        [&](const Visit& visit, int64_t offset) {
+          teams[threadIdx.x] = visit.i * plan_.bins_x + visit.j - first_bin;
+          Prefetch(offset);
+        },
+        [&](int32_t slots) {
+          TF_ROI_NO_UNROLL
+          for (int32_t first = 0; first < slots; first += kWarp) {
+            uint32_t own = 0;
+            TF_ROI_UNROLL(n, kWarp) {
+              if (teams[first + n] == team_) own |= 1u << n;
+            }
+            own &= active ? kAllLanes >> Max(first + kWarp - slots, 0) : 0;
+            TF_ROI_NO_UNROLL
+            for (; own != 0; own &= own - 1) {
+              Spread<1>(slots, [&](int) { return first + __ffs(own) - 1; });
+            }
+          }
+        });
+    __syncthreads();
+    if (active) StoreBin(first_bin + team_);
+  }
+
+ private:
+  using Channels = LaneChannels<N, kPacked>;
+  static constexpr bool kHasWinners = !std::is_void_v<typename Rule::Winner>;
   using Winner =
       std::conditional_t<kHasWinners, typename Rule::Winner, int32_t>;
-  const T* upstream = channels.template Start<T>(call.grad_output);
-  const Winner* chosen =
-      kHasWinners ? channels.template Start<Winner>(call.winners) : nullptr;
-  TF_ROI_NO_UNROLL
-  for (int32_t first = slots.begin; first < slots.end; first += kBatch) {
-    typename Channels::template Loaded<T> gradients[kBatch] = {};
-    typename Channels::template Loaded<Winner> winners[kBatch] = {};
-    TF_ROI_UNROLL(k, kBatch) {
-      if (first + k >= slots.end) continue;
-      const int64_t offset = scratch.offsets[first + k];
-      gradients[k] = channels.Load(upstream + offset);
-      if (kHasWinners) winners[k] = channels.Load(chosen + offset);
-    }
-    // Stops the compiler from moving the later loads down to their uses.
-    if (kBatch > 1) __syncwarp();
-    TF_ROI_UNROLL(k, kBatch) {
-      if (first + k >= slots.end) break;
-      scratch.rules[first + k].Spread(call.plan, work.by_width, gradients[k],
-                                      winners[k], scratch.sums);
+  static constexpr int kBatch = kPacked ? Rule::kBatch : (Rule::kBatch + 1) / 2;
+
+  TF_ROI_DEVICE void Prefetch(int64_t offset) const {
+    if (!work_.prefetch) return;
+    const int32_t first = slice_ * work_.lanes * N;
+    const int32_t count = Min<int32_t>(work_.passes * work_.lanes * N,
+                                       plan_.output_channels - first);
+    PrefetchElements<T>(call_.grad_output, offset + first, count);
+    if (kHasWinners) {
+      PrefetchElements<Winner>(call_.winners, offset + first, count);
     }
   }
-}
 
-// Adds the sums of the other warps to those of the first, in order.
-template <class Rule>
-TF_ROI_DEVICE void AddWarps(Scratch<Rule>* scratch) {
-  using Sums = typename Rule::Sums;
-  __syncthreads();
-  if (blockDim.y == 1) return;
-  TF_ROI_NO_UNROLL
-  for (int32_t place = threadIdx.y * kWarp + threadIdx.x; place < Sums::kPlaces;
-       place += blockDim.y * kWarp) {
-    auto total = scratch[0].sums.Place(place);
+  // Adds the bins in slot(0) to slot(kCount - 1), whose loads overlap. With
+  // more than one, every thread of the warp calls this.
+  template <int kCount, class Slot>
+  TF_ROI_DEVICE void Spread(int32_t slots, Slot slot) const {
+    const T* upstream = channels_.template Start<T>(call_.grad_output);
+    const Winner* chosen =
+        kHasWinners ? channels_.template Start<Winner>(call_.winners) : nullptr;
+    typename Channels::template Loaded<T> gradients[kCount];
+    typename Channels::template Loaded<Winner> winners[kCount];
+    TF_ROI_UNROLL(k, kCount) {
+      const int64_t offset = visits_.offset(Min(slot(k), slots - 1));
+      gradients[k] = channels_.Load(upstream + offset);
+      if (kHasWinners) winners[k] = channels_.Load(chosen + offset);
+    }
+    if (kCount > 1) __syncwarp();
+    const Sums sums(shared_, threadIdx.x);
+    TF_ROI_UNROLL(k, kCount) {
+      if (slot(k) >= slots) break;
+      visits_.rule(slot(k)).Spread(plan_, work_.rows, gradients[k], winners[k],
+                                   sums);
+    }
+  }
+
+  TF_ROI_DEVICE T* Gradient(int32_t y, int32_t x) const {
+    return TileGradient<T>(call_, tile_) +
+           (int64_t{y} * plan_.widths[tile_.map] + x) * plan_.channels;
+  }
+
+  // Writes the total of the first `teams` copies. The teams share out the rows.
+  TF_ROI_DEVICE void AddTeams(int32_t teams) const {
+    constexpr int kSize = Channels::kPackSize;
     TF_ROI_NO_UNROLL
-    for (int32_t warp = 1; warp < blockDim.y; ++warp) {
-      const auto part = scratch[warp].sums.Place(place);
-      TF_ROI_UNROLL(n, Sums::N) total.words[n] += part[n];
+    for (int32_t y = team_; y < tile_.cells.y.size(); y += work_.teams) {
+      Sum totals[kTileSide][N] = {};
+      TF_ROI_NO_UNROLL
+      for (int32_t team = 0; team < teams; ++team) {
+        const Sums sums(shared_, team * work_.lanes + lane_);
+        TF_ROI_UNROLL(x, kTileSide) {
+          const auto values = sums.Get(y * kTileSide + x);
+          TF_ROI_UNROLL(n, N) totals[x][n] += values[n];
+        }
+      }
+      T* to = Pinned(Gradient(y, 0) + channels_[0]);
+      TF_ROI_UNROLL(x, kTileSide) {
+        TF_ROI_UNROLL(pack, Channels::kPacks) {
+          if (x < tile_.cells.x.size() && channels_[pack] < plan_.channels) {
+            Pack<T, kSize>::Of(totals[x] + pack).Store(to + pack * work_.lanes);
+          }
+        }
+        to += plan_.channels;
+      }
     }
-    scratch[0].sums.Place(place) = total;
   }
-  __syncthreads();
-}
 
-// Writes a tile whose every lane has sums for all the channels.
-template <class T, class Sums>
-TF_ROI_DEVICE void StoreOverLanes(const Plan& plan, const Tile& tile,
-                                  T* gradient, Sums& sums) {
-  TF_ROI_NO_UNROLL
-  for (uint32_t index = threadIdx.y * kWarp + threadIdx.x;
-       index < kTileCells * Sums::N; index += blockDim.y * kWarp) {
-    const int32_t cell = index / Sums::N, c = index % Sums::N;
-    const int32_t y = cell / kTileSide, x = cell % kTileSide;
-    if (y >= tile.cells.y.size() || x >= tile.cells.x.size() ||
-        c >= plan.channels)
-      continue;
-    gradient[(int64_t{y} * plan.widths[tile.map] + x) * plan.channels + c] =
-        static_cast<T>(sums.OverLanes(cell, c));
+  TF_ROI_DEVICE void StoreBin(int32_t bin) const {
+    const Sums sums(shared_, threadIdx.x);
+    TF_ROI_NO_UNROLL
+    for (int32_t y = 0; y < tile_.cells.y.size(); ++y) {
+      T* to = Gradient(y, 0) + bin;
+      TF_ROI_NO_UNROLL
+      for (int32_t x = 0; x < tile_.cells.x.size(); ++x, to += plan_.channels) {
+        const auto values = sums.Get(y * kTileSide + x);
+        TF_ROI_UNROLL(n, N) {
+          if (channels_[n] >= plan_.output_channels) break;
+          Pack<T, 1>::Filled(values[n]).Store(to + channels_[n] * plan_.bins());
+        }
+      }
+    }
   }
-}
 
-template <class T, bool kPacked, class Rule>
-__global__ void __launch_bounds__(kWarp* kMaxWarps, kBlocksPerProcessor)
+  const Call& call_;
+  const Plan& plan_;
+  const Work& work_;
+  void* const shared_;
+  const Tile& tile_;
+  const int32_t slice_, team_, lane_;
+  const Channels channels_;
+  Visits<Rule>& visits_;
+};
+
+template <class T, bool kPacked, class Rule, bool kSensitive>
+__global__ void __launch_bounds__(kMaxThreads, 1)
     GatherKernel(const Call call, const Work work) {
-  constexpr int N = Rule::Sums::N;
-  using Channels = LaneChannels<kPacked ? 1 : N, kPacked ? N : 1, kWarp>;
-  constexpr int kBatch = kPacked || std::is_void_v<typename Rule::Winner>
-                             ? Rule::kBatch
-                             : (Rule::kBatch + 1) / 2;
-  const Plan& plan = call.plan;
   if (!work.tiling.BlockHasTask()) return;
   extern __shared__ uint4 shared[];
-  auto* all = reinterpret_cast<Scratch<Rule>*>(shared);
-  Scratch<Rule>& own = all[threadIdx.y];
-  const int32_t lane = threadIdx.x, warps = blockDim.y;
-  const Division division = kPacked ? Division::kChannels : work.division;
-  const Task task = work.tiling.BlockTask(plan);
-  const Tile& tile = task.tile;
-
-  Share share = {static_cast<int32_t>(threadIdx.y), warps, AllBins(plan)};
-  int32_t slice = task.slice, first_bin = 0;
-  if (division == Division::kBins) {
-    first_bin = task.slice / work.channel_slices * warps;
-    slice = task.slice % work.channel_slices;
-    const int32_t bin = first_bin + threadIdx.y;
-    const int32_t i = bin / plan.bins_x, j = bin % plan.bins_x;
-    share = {
-        0, 1, {{Min(i, plan.bins_y), Min(i + 1, plan.bins_y)}, {j, j + 1}}};
-  }
-  const auto channels_of = [&](int32_t owner) {
-    return Channels{slice * kWarp * N + owner * (kPacked ? N : 1),
-                    plan.output_channels};
-  };
-
-  own.sums.Clear(lane);
-  ForEachVisit(
-      plan, Rule::grid(plan), work.index, tile, share,
-      [&](int32_t count, const Box& box, int32_t row, int32_t i, int32_t j) {
-        if (lane < count) {
-          const int64_t offset = plan.BinOffset(row, i, j);
-          own.offsets[lane] = offset;
-          // With packs of winners to load as well, L2 is the limit already.
-          using Winner = typename Rule::Winner;
-          const Range rest = {slice * kWarp * N, plan.output_channels};
-          if constexpr (std::is_void_v<Winner> || !kPacked) {
-            PrefetchBin<T, kWarp * N>(call.grad_output, offset, rest);
-          }
-          if constexpr (!std::is_void_v<Winner> && !kPacked) {
-            PrefetchBin<Winner, kWarp * N>(call.winners, offset, rest);
-          }
-          own.rules[lane].Prepare(plan, box, i, j, tile.cells);
-        }
-        __syncwarp();
-        if (division == Division::kVisits) {
-          SpreadBins<1, T>(call, work, LaneChannels<N, 1, 1>{0, plan.channels},
-                           {lane, Min(lane + 1, count)}, own);
-        } else {
-          SpreadBins<kBatch, T>(call, work, channels_of(lane), {0, count}, own);
-        }
-        __syncwarp();
-      });
-
-  T* gradient = TileGradient<T>(call, tile);
-  if (division == Division::kBins) {
-    __syncthreads();
+  const Task task = work.tiling.BlockTask(call.plan);
+  using Part = Gatherer<T, kPacked, Rule>;
+  Visits<Rule> visits(AddBytes(shared, blockDim.x * Rule::Sums::kThreadBytes),
+                      work.seats);
+  if constexpr (kSensitive) {
     // Neighbouring threads take neighbouring bins, as the map's channels do.
-    const uint32_t thread = threadIdx.y * kWarp + lane;
-    const int32_t warp = thread % warps, owner = thread / warps;
-    if (first_bin + warp >= plan.bins()) return;
+    Part(call, work, shared, visits, task.tile,
+         task.slice % work.channel_slices, threadIdx.x % work.teams,
+         threadIdx.x / work.teams)
+        .SortVisitsByBin(task.slice / work.channel_slices * work.teams);
+  } else {
+    const uint32_t first = task.slice * work.passes;
     TF_ROI_NO_UNROLL
-    for (int32_t y = 0; y < tile.cells.y.size(); ++y) {
-      channels_of(owner).StoreRow(plan, tile, y, gradient + first_bin + warp,
-                                  plan.bins(), all[warp].sums, owner);
+    for (uint32_t slice = first;
+         slice < Min(first + work.passes, work.channel_slices); ++slice) {
+      Part(call, work, shared, visits, task.tile, slice,
+           threadIdx.x / work.lanes, threadIdx.x % work.lanes)
+          .ShareOutVisits();
     }
-    return;
-  }
-  AddWarps(all);
-  if (division == Division::kVisits)
-    return StoreOverLanes(plan, tile, gradient, all[0].sums);
-  TF_ROI_NO_UNROLL
-  for (int32_t y = threadIdx.y; y < tile.cells.y.size(); y += warps) {
-    channels_of(lane).StoreRow(plan, tile, y, gradient, 1, all[0].sums, lane);
   }
 }
 
-// Warps share a tile when there are too few tasks to fill a GPU, or when each
-// has many bins.
-int32_t WarpsPerTile(const Plan& plan, const Tiling& tiling) {
-  // An H100 holds about this many warps at once.
-  constexpr int64_t kEnoughWarps = 3300;
-  const int64_t bins_per_warp = plan.maximum ? 32 : 128;
-  const int64_t bins = int64_t{plan.num_boxes} * plan.bins() / tiling.tiles();
-  const int64_t warps =
-      std::max(kEnoughWarps / tiling.tasks(), CeilDiv(bins, bins_per_warp));
-  return Clamp<int64_t>(std::min<int64_t>(warps, plan.num_boxes), 1, kMaxWarps);
-}
+// A block's threads. Only one with a single team may take several passes.
+struct Crew {
+  int32_t lanes, teams, passes;
+};
 
-template <class T, bool kPacked, class Rule>
-cudaError_t Gather(const Call& call) {
-  constexpr int N = Rule::Sums::N;
-  constexpr int kScratchBytes = sizeof(Scratch<Rule>);
-  const auto kernel = GatherKernel<T, kPacked, Rule>;
+// Each team adds a copy to clear and to sum, so there are only as many as it
+// takes to fill the GPU.
+Crew ChooseCrew(const Call& call, int32_t packs, int32_t most_threads) {
+  constexpr int64_t kMostTeams = 16, kThreadsPerProcessor = 2048;
   const Plan& plan = call.plan;
-  int shared_bytes = 0;
-  TF_ROI_RETURN_IF_FAILED(
-      GetAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, &shared_bytes));
-  const int32_t most_warps = std::min(shared_bytes / kScratchBytes, kMaxWarps);
-  TF_ROI_RETURN_IF_FAILED(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                           most_warps * kScratchBytes));
-
-  const uint32_t slices = CeilDiv(plan.output_channels, kWarp * N);
-  Work work = {Tiling(plan, slices),
-               {},
-               Divider(std::max(plan.widths[0], 1)),
-               plan.channels <= N ? Division::kVisits : Division::kChannels,
-               slices};
-  int32_t warps = std::min(WarpsPerTile(plan, work.tiling), most_warps);
   if (plan.position_sensitive) {
-    warps = EvenPart(plan.bins(), most_warps);
-    work.division = Division::kBins;
-    work.tiling = Tiling(plan, slices * CeilDiv(plan.bins(), warps));
+    const int32_t threads = std::min(most_threads, 128);
+    const int32_t lanes = EvenPart(packs, kWarp);
+    return {lanes, EvenPart(plan.bins(), threads / lanes), 1};
   }
-  // With two rounds of boxes for a warp, looking at all costs less than a
-  // launch.
-  const int32_t turns = plan.position_sensitive ? 1 : warps;
-  TF_ROI_RETURN_IF_FAILED(
-      BuildBoxIndex(call, plan.num_boxes > 2 * kWarp * turns, &work.index));
-  return Launch(
-      kernel,
-      {work.tiling.grid(), dim3(kWarp, warps), size_t(warps * kScratchBytes)},
-      call, work);
+  if (HasSparseTiles(call)) {
+    const int32_t lanes = EvenPart(packs, kWarp);
+    return {lanes, 1, EvenPart(CeilDiv(packs, lanes), 2)};
+  }
+  const int32_t teams =
+      std::min(CeilDiv(call.gpu.processors * kThreadsPerProcessor,
+                       Tiling(plan, packs).tasks()),
+               kMostTeams);
+  const int32_t lanes = EvenPart(packs, teams <= 2 ? 2 * kWarp : kWarp);
+  const int32_t threads = std::min(CeilDiv(lanes * teams, kWarp) * kWarp,
+                                   std::min(most_threads, 512));
+  return {lanes, std::min<int32_t>(threads / lanes, kMostTeams), 1};
+}
+
+template <class T, bool kPacked, class Rule, bool kSensitive = false>
+cudaError_t Gather(const Call& call) {
+  const auto kernel = GatherKernel<T, kPacked, Rule, kSensitive>;
+  const Plan& plan = call.plan;
+  TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel, call));
+  const auto bytes = [&](int32_t threads, int32_t seats) -> size_t {
+    return threads * Rule::Sums::kThreadBytes + Visits<Rule>::Bytes(seats) +
+           (kSensitive ? seats * sizeof(int32_t) : 0);
+  };
+  int32_t most_threads = kMaxThreads;
+  while (bytes(most_threads, CountSeats(plan, most_threads)) >
+         size_t(call.gpu.shared_bytes)) {
+    most_threads -= kWarp;
+  }
+
+  const int32_t packs = CeilDiv(plan.output_channels, Rule::Sums::N);
+  const Crew crew = ChooseCrew(call, packs, most_threads);
+  const int32_t threads = CeilDiv(crew.lanes * crew.teams, kWarp) * kWarp;
+  const int32_t seats = CountSeats(plan, std::min(threads, 256));
+  const int32_t slices = CeilDiv(packs, crew.lanes);
+  Work work = {
+      Tiling(plan, kSensitive ? slices * CeilDiv(plan.bins(), crew.teams)
+                              : CeilDiv(slices, crew.passes)),
+      {},
+      RowFinder(plan.widths[0]),
+      uint32_t(slices),
+      uint32_t(crew.lanes),
+      uint32_t(crew.teams),
+      uint32_t(crew.passes),
+      seats,
+      bool(Rule::kGrid != Grid::kCells || !kPacked)};
+  TF_ROI_RETURN_IF_FAILED(BuildBoxIndex(call, seats, &work.index));
+  return Launch(kernel,
+                {work.tiling.grid(), dim3(threads), bytes(threads, seats)},
+                call, work);
 }
 
 }  // namespace
 
 cudaError_t Backward(const Call& call) {
   const Plan& plan = call.plan;
-  const bool wide = AllowsWidePacks(call) && plan.channels > kWide<float>;
-  return ForPack(call, wide, [&](auto pack) {
+  return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
     using T = typename decltype(pack)::type;
     using Sum = SumOf<T>;
     constexpr bool kPacked = decltype(pack)::size > 1;
-    if (plan.grid == Grid::kRotatedSamples) {
-      return Gather<T, kPacked, MeanRule<Sum, true>>(call);
+    if (plan.position_sensitive) {
+      return plan.grid == Grid::kCells
+                 ? Gather<T, false, MeanRule<Sum, Grid::kCells>, true>(call)
+                 : Gather<T, false, MeanRule<Sum, Grid::kSamples>, true>(call);
     }
-    if (!plan.maximum) return Gather<T, kPacked, MeanRule<Sum, false>>(call);
+    if (plan.grid == Grid::kRotatedSamples) {
+      return Gather<T, kPacked, MeanRule<Sum, Grid::kRotatedSamples>>(call);
+    }
+    if (!plan.maximum)
+      return Gather<T, kPacked, MeanRule<Sum, Grid::kSamples>>(call);
     if (plan.grid == Grid::kSamples) {
       return Gather<T, kPacked, SampleMaxRule<Sum>>(call);
     }

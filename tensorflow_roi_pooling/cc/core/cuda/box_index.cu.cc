@@ -39,7 +39,7 @@ __global__ void IndexKernel(const Call call, const BoxIndex index) {
   TF_ROI_UNROLL(n, BoxIndex::kKeys - 1) key += word >= index.first_word[n + 1];
   uint32_t bits = 0;
   TF_ROI_UNROLL(n, kWarp) bits |= uint32_t{spans[key][n].Contains(word)} << n;
-  index.words[int64_t{word} * index.groups + blockIdx.x] = bits;
+  index.words[int64_t{word} * gridDim.x + blockIdx.x] = bits;
 }
 
 // Sets the shifts that give each map at most `limit` stripes of whole tiles,
@@ -57,12 +57,13 @@ int32_t ChooseStripes(const int32_t* sizes, int32_t num_maps, int32_t limit,
 }
 
 int64_t Bytes(const BoxIndex& index) {
-  return int64_t{4} * index.first_word[BoxIndex::kKeys] * index.groups;
+  return int64_t{4} * index.first_word[BoxIndex::kKeys] * index.bundles *
+         BoxIndex::kBundle;
 }
 
 BoxIndex PlanBoxIndex(const Plan& plan) {
   BoxIndex index{};
-  index.groups = CeilDiv(plan.num_boxes, kWarp);
+  index.bundles = CeilDiv(plan.num_boxes, BoxIndex::kBundleBoxes);
   const int64_t planes = int64_t{plan.batch} * plan.num_maps;
   index.first_word[1] = std::min<int64_t>(planes, BoxIndex::kLowDigit);
   index.first_word[2] =
@@ -90,12 +91,16 @@ int64_t WorkspaceBytes(const Plan& plan) {
   return plan.num_boxes > kWarp ? Bytes(PlanBoxIndex(plan)) : 0;
 }
 
-cudaError_t BuildBoxIndex(const Call& call, bool wanted, BoxIndex* index) {
+cudaError_t BuildBoxIndex(const Call& call, int32_t seats, BoxIndex* index) {
   *index = PlanBoxIndex(call.plan);
-  if (!wanted || WorkspaceBytes(call.plan) == 0) return cudaSuccess;
+  const Plan& plan = call.plan;
+  const bool few = plan.num_boxes <= 8 * seats &&
+                   plan.num_boxes <= int64_t{2} * seats * plan.batch;
+  if (few || WorkspaceBytes(call.plan) == 0) return cudaSuccess;
   index->words = static_cast<uint32_t*>(call.device.workspace);
   const int32_t threads = std::max(index->first_word[BoxIndex::kKeys], kWarp);
-  return Launch(IndexKernel, {dim3(index->groups), dim3(threads)}, call,
+  return Launch(IndexKernel,
+                {dim3(index->bundles * BoxIndex::kBundle), dim3(threads)}, call,
                 *index);
 }
 

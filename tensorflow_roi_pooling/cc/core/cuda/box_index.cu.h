@@ -17,10 +17,13 @@ struct BoxIndex {
   static constexpr int kKeys = 4;
   static constexpr uint32_t kLowDigit = 16, kHighDigit = 64;
 
-  // Null if there is no index, and every box is a candidate. Otherwise
-  // [first_word[kKeys], groups].
+  // The groups whose words are loaded together.
+  static constexpr int kBundle = 4;
+  static constexpr int kBundleBoxes = kBundle * kWarp;
+
+  // [first_word[kKeys], bundles, kBundle], or null if there is no index.
   uint32_t* words;
-  int32_t groups;
+  int32_t bundles;
   int32_t first_word[kKeys + 1];
   // A stripe has 2^shift cells.
   uint8_t row_shifts[TF_ROI_MAX_MAPS], column_shifts[TF_ROI_MAX_MAPS];
@@ -34,58 +37,64 @@ struct BoxIndex {
     keys[2] = first_word[2] + (y >> row_shifts[map]);
     keys[3] = first_word[3] + (x >> column_shifts[map]);
   }
+
+  // Bit n of word k is box kBundleBoxes * bundle + 32 * k + n.
+  TF_ROI_DEVICE void ReadCandidates(const Plan& plan, const Tile& tile,
+                                    int32_t bundle,
+                                    uint32_t (&candidates)[kBundle]) const {
+    int32_t keys[kKeys];
+    Locate(plan, tile.map, tile.image, tile.cells.y.begin, tile.cells.x.begin,
+           keys);
+    Pack<uint32_t, kBundle> loaded[kKeys];
+    TF_ROI_UNROLL(key, kKeys) {
+      loaded[key] = Pack<uint32_t, kBundle>::Load(
+          words + (int64_t{keys[key]} * bundles + bundle) * kBundle);
+    }
+    TF_ROI_UNROLL(k, kBundle) {
+      uint32_t bits = kAllLanes;
+      TF_ROI_UNROLL(key, kKeys) bits &= loaded[key].words[k];
+      candidates[k] = bits;
+    }
+  }
 };
 
-// Sets `index` and, if it is `wanted`, fills the call's workspace.
-cudaError_t BuildBoxIndex(const Call& call, bool wanted, BoxIndex* index);
-
-// The candidates for one tile.
-class Candidates {
+// Passes the rows of one image's boxes, and perhaps some bad ones. It has no
+// branch, so that the loads for several rows overlap.
+class ImageFilter {
  public:
-  TF_ROI_DEVICE Candidates(const Plan& plan, const BoxIndex& index,
-                           const Tile& tile)
-      : plan_(plan), index_(index) {
-    index.Locate(plan, tile.map, tile.image, tile.cells.y.begin,
-                 tile.cells.x.begin, keys_);
+  TF_ROI_DEVICE ImageFilter(const Plan& plan, int32_t image)
+      : rows_{0, plan.num_boxes},
+        words_(static_cast<const uint32_t*>(plan.box_indices)),
+        stride_(plan.index_source == TF_ROI_INDEX_INT64 ? 2 : 1),
+        wanted_(image) {
+    if (plan.index_source == TF_ROI_INDEX_COLUMN) {
+      words_ = reinterpret_cast<const uint32_t*>(plan.boxes);
+      stride_ = plan.box_columns;
+      wanted_ = __float_as_uint(image);
+    } else if (plan.index_source == TF_ROI_INDEX_BY_ORDER) {
+      rows_ = {image * plan.boxes_per_image,
+               (image + 1) * plan.boxes_per_image};
+      stride_ = 0;
+    }
   }
 
-  // Bit n is box 32 * group + n.
-  TF_ROI_DEVICE uint32_t operator[](int32_t group) const {
-    if (index_.words == nullptr) {
-      return kAllLanes >> Max(kWarp - (plan_.num_boxes - group * kWarp), 0);
-    }
-    uint32_t bits = kAllLanes;
-    TF_ROI_UNROLL(key, BoxIndex::kKeys) {
-      bits &= __ldg(index_.words + int64_t{keys_[key]} * index_.groups + group);
-    }
-    return bits;
-  }
-
-  // From the first group with a candidate to the last. The loads overlap, so
-  // this skips other images' boxes quickly. Every lane of a warp calls it.
-  TF_ROI_DEVICE Range Groups(int32_t lane) const {
-    if (index_.words == nullptr || index_.groups <= kWarp) {
-      return {0, index_.groups};
-    }
-    int32_t begin = index_.groups, end = 0;
-#pragma unroll 4
-    for (int32_t group = lane; group < index_.groups; group += kWarp) {
-      if ((*this)[group] == 0) continue;
-      begin = Min(begin, group);
-      end = group + 1;
-    }
-    TF_ROI_UNROLL(step, 5) {
-      begin = Min(begin, __shfl_xor_sync(kAllLanes, begin, 1 << step));
-      end = Max(end, __shfl_xor_sync(kAllLanes, end, 1 << step));
-    }
-    return {begin, end};
+  TF_ROI_DEVICE bool operator()(int32_t row) const {
+    const bool inside = rows_.Contains(row);
+    const uint32_t word =
+        inside && stride_ != 0 ? __ldg(words_ + row * stride_) : wanted_;
+    // Without the sign, since -0.0 is image 0.
+    return inside & (word << 1 == wanted_ << 1);
   }
 
  private:
-  const Plan& plan_;
-  const BoxIndex& index_;
-  int32_t keys_[BoxIndex::kKeys];
+  Range rows_;
+  const uint32_t* words_;
+  uint32_t stride_, wanted_;
 };
+
+// Sets `index`. Fills the call's workspace, unless blocks that look at `seats`
+// boxes at once are as quick without it. Then there are at most 32 bundles.
+cudaError_t BuildBoxIndex(const Call& call, int32_t seats, BoxIndex* index);
 
 }  // namespace tf_roi::cuda
 

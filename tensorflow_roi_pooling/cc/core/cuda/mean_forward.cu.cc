@@ -46,6 +46,7 @@ template <class Sum>
 struct Tables {
   alignas(16) Tap<Sum> taps[2][kTaps];  // y, then x.
   int32_t counts[2][kPatchSide];
+  int32_t loads;  // 2 to kBatch: enough for the widest column, if any is.
   Box box;
 };
 
@@ -65,46 +66,68 @@ TF_ROI_DEVICE int32_t ListTaps(const Plan& plan, Grid grid, Axis axis,
   return count;
 }
 
-// Reduces kRows rows of cells across x.
-template <class T, int N, int kRows>
-TF_ROI_DEVICE void ReduceRows(const char* cells, const uint32_t (&rows)[kRows],
-                              const Tap<SumOf<T>>* taps, int32_t count,
-                              SumOf<T>* const (&sums)[kRows]) {
-  TF_ROI_UNROLL(row, kRows)
-    TF_ROI_UNROLL(n, N) sums[row][n] = 0;
-  TF_ROI_NO_UNROLL
-  do {
-    const auto batch = *reinterpret_cast<const Batch<SumOf<T>>*>(taps);
-    Pack<T, N> loaded[kRows][kBatch];
-    TF_ROI_UNROLL(k, kBatch) {
-      if (k >= count) continue;
+// Reduces rows of cells across x, kLoads taps at a time. Only the first kLoads
+// are kept in registers. There must be at least one.
+template <class T, int N, int kLoads>
+class RowReducer {
+ public:
+  using Sum = SumOf<T>;
+
+  TF_ROI_DEVICE RowReducer(const char* cells, const Tap<Sum>* taps,
+                           int32_t count)
+      : cells_(Pinned(cells)), taps_(taps), count_(count) {
+    TF_ROI_UNROLL(k, kLoads) first_[k] = taps[k];
+  }
+
+  template <int kRows>
+  TF_ROI_DEVICE void Reduce(const uint32_t (&rows)[kRows],
+                            Sum* const (&sums)[kRows]) const {
+    Add<true>(rows, first_, count_, sums);
+    TF_ROI_NO_UNROLL
+    for (int32_t done = kBatch; kLoads == kBatch && done < count_;
+         done += kBatch) {
+      const auto batch = *reinterpret_cast<const Batch<Sum>*>(taps_ + done);
+      Add<false>(rows, batch.taps, count_ - done, sums);
+    }
+  }
+
+ private:
+  template <bool kFirst, int kRows>
+  TF_ROI_DEVICE void Add(const uint32_t (&rows)[kRows], const Tap<Sum>* taps,
+                         int32_t count, Sum* const (&sums)[kRows]) const {
+    Pack<T, N> loaded[kRows][kLoads];
+    TF_ROI_UNROLL(k, kLoads) {
+      if (k > 0 && k >= count) continue;
       TF_ROI_UNROLL(row, kRows) {
         loaded[row][k] = Pack<T, N>::Load(reinterpret_cast<const T*>(
-            cells + rows[row] + batch.taps[k].offset_bytes));
+            cells_ + (rows[row] + taps[k].offset_bytes)));
       }
     }
-    TF_ROI_UNROLL(k, kBatch) {
-      if (k >= count) continue;
+    TF_ROI_UNROLL(k, kLoads) {
+      if (k > 0 && k >= count) continue;
       TF_ROI_UNROLL(row, kRows)
         TF_ROI_UNROLL(n, N) {
-          sums[row][n] =
-              Fma(batch.taps[k].weight, loaded[row][k][n], sums[row][n]);
+          sums[row][n] = Fma(taps[k].weight, loaded[row][k][n],
+                             kFirst && k == 0 ? 0 : sums[row][n]);
         }
     }
-    taps += kBatch;
-    count -= kBatch;
-  } while (count > 0);
-}
+  }
 
-template <class T, int N>
+  const char* const cells_;
+  const Tap<Sum>* const taps_;
+  const int32_t count_;
+  Tap<Sum> first_[kLoads];
+};
+
+template <class T, int N, int kLoads>
 TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
                               const Patches& patches, int32_t rows,
                               const char* cells, T* output,
                               int64_t output_stride) {
   using Sum = SumOf<T>;
-  const Tap<Sum>* x_taps =
-      tables.taps[1] + threadIdx.y * patches.taps_per_column;
   const int32_t x_count = tables.counts[1][threadIdx.y];
+  const RowReducer<T, N, kLoads> reducer(
+      cells, tables.taps[1] + threadIdx.y * patches.taps_per_column, x_count);
   // Single channels leave registers to load two rows at once.
   constexpr bool kPairs = N == 1;
   Sum older[N] = {}, newer[N] = {};
@@ -112,7 +135,7 @@ TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
   TF_ROI_NO_UNROLL
   for (int32_t i = 0; i < rows; ++i, output += output_stride) {
     const Tap<Sum>* taps = tables.taps[0] + i * patches.taps_per_row;
-    const int32_t count = tables.counts[0][i];
+    const int32_t count = x_count > 0 ? tables.counts[0][i] : 0;
     int32_t tap = 0;
     Sum sums[N] = {};
     const auto add = [&](const Sum* row) {
@@ -125,8 +148,7 @@ TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
     while (kPairs && tap + 1 < count) {
       older_offset = taps[tap].offset_bytes;
       newer_offset = taps[tap + 1].offset_bytes;
-      ReduceRows<T, N, 2>(cells, {older_offset, newer_offset}, x_taps, x_count,
-                          {older, newer});
+      reducer.template Reduce<2>({older_offset, newer_offset}, {older, newer});
       add(older);
       add(newer);
     }
@@ -135,7 +157,7 @@ TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
       TF_ROI_UNROLL(n, N) older[n] = newer[n];
       older_offset = newer_offset;
       newer_offset = taps[tap].offset_bytes;
-      ReduceRows<T, N, 1>(cells, {newer_offset}, x_taps, x_count, {newer});
+      reducer.template Reduce<1>({newer_offset}, {newer});
       add(newer);
       if (kPairs) break;
     }
@@ -144,7 +166,7 @@ TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
 }
 
 template <class T, int N>
-__global__ void __launch_bounds__(kMaxThreads, 4)
+__global__ void __launch_bounds__(kMaxThreads, N == 8 ? 3 : 4)
     MeanKernel(const Call call, const Patches patches) {
   const Plan& plan = call.plan;
   __shared__ Tables<SumOf<T>> tables;
@@ -170,6 +192,7 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
     if (lane == 0) tables.box = box;
     const bool is_x = lane >= kPatchSide;
     const int32_t bin = lane % kPatchSide;
+    int32_t count = 0;
     if (box.image < 0) {
       direct = true;
     } else if (bin < (is_x ? columns : rows)) {
@@ -177,7 +200,7 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
           is_x ? patches.taps_per_column : patches.taps_per_row;
       Axis axis = box.y;
       if (is_x) axis = box.x;
-      const int32_t count = ListTaps(
+      count = ListTaps(
           plan, grid, axis, bin + (is_x ? left : top),
           sizeof(T) * (is_x ? plan.FirstChannel(0, left + bin)
                             : plan.FirstChannel(top + bin, 0)),
@@ -186,6 +209,9 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
       tables.counts[is_x][bin] = count;
       direct = count > capacity;
     }
+    const int32_t loads = 2 + __any_sync(kAllLanes, is_x && count > 2) +
+                          __any_sync(kAllLanes, is_x && count > 3);
+    if (lane == 0) tables.loads = loads;
   }
   direct = __syncthreads_or(direct);
   if (threadIdx.y >= columns) return;
@@ -200,9 +226,15 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
     const T* cells = static_cast<const T*>(call.maps[box.map]) +
                      plan.ImageOffset(box.map, box.image) +
                      c * plan.channel_step();
-    return WalkColumn<T, N>(tables, patches, rows,
-                            reinterpret_cast<const char*>(cells), output,
-                            stride);
+    const char* bytes = reinterpret_cast<const char*>(cells);
+    if (tables.loads == 2) {
+      WalkColumn<T, N, 2>(tables, patches, rows, bytes, output, stride);
+    } else if (tables.loads == 3) {
+      WalkColumn<T, N, 3>(tables, patches, rows, bytes, output, stride);
+    } else {
+      WalkColumn<T, N, kBatch>(tables, patches, rows, bytes, output, stride);
+    }
+    return;
   }
   TF_ROI_NO_UNROLL
   for (int32_t i = top; i < top + rows; ++i, output += stride) {

@@ -37,6 +37,16 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
     return BitCast<Pack>(accesses);
   }
 
+  // The compiler may move Load down to its first use. This stays before a
+  // barrier, so that several can be made to overlap.
+  TF_ROI_DEVICE static Pack LoadNow(const T* from) {
+    Accesses accesses;
+    TF_ROI_UNROLL(n, kAccesses) {
+      accesses.bits[n] = reinterpret_cast<const Bits*>(from)[n];
+    }
+    return BitCast<Pack>(accesses);
+  }
+
   // Streaming: results are not read again, and would evict cells that are.
   TF_ROI_DEVICE void Store(T* to) const {
     const auto accesses = BitCast<Accesses>(*this);
@@ -121,15 +131,14 @@ TF_ROI_DEVICE void LoadWinners(const Call& call, int64_t offset,
         static_cast<const Winner*>(call.winners) + offset);
     TF_ROI_UNROLL(n, N) codes[n] = pack[n];
   };
-  call.winner_type == TF_ROI_WINNERS_UINT16 ? load(uint16_t{})
-                                            : load(int32_t{});
+  call.narrow_winners() ? load(uint16_t{}) : load(int32_t{});
 }
 
 // Writes the winners of N channels, in the call's type.
 template <int N>
 TF_ROI_DEVICE void StoreWinners(const Call& call, int64_t offset,
                                 const int32_t* codes) {
-  if (call.winner_type == TF_ROI_WINNERS_UINT16) {
+  if (call.narrow_winners()) {
     Pack<uint16_t, N>::Of(codes).Store(
         static_cast<uint16_t*>(call.output_winners) + offset);
   } else {

@@ -13,12 +13,26 @@ bool IsAligned(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
 }
 
-cudaError_t Dispatch(const Call& call) {
-  if (call.pass == Pass::kBackward) return Backward(call);
+cudaError_t DescribeGpu(Call* call) {
+  int device = 0;
+  TF_ROI_RETURN_IF_FAILED(cudaGetDevice(&device));
+  TF_ROI_RETURN_IF_FAILED(cudaDeviceGetAttribute(
+      &call->gpu.processors, cudaDevAttrMultiProcessorCount, device));
+  return cudaDeviceGetAttribute(
+      &call->gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+}
+
+cudaError_t Dispatch(Call call) {
+  TF_ROI_RETURN_IF_FAILED(DescribeGpu(&call));
+  if (call.pass == Pass::kBackward) {
+    if (SuitsScatterBackward(call)) return ScatterBackward(call);
+    return SuitsProductBackward(call) ? ProductBackward(call) : Backward(call);
+  }
   if (call.pass == Pass::kBoxBackward) return BoxBackward(call);
   if (call.pass == Pass::kForward) {
     if (SuitsSensitiveForward(call)) return SensitiveForward(call);
     if (SuitsMeanForward(call)) return MeanForward(call);
+    if (SuitsStagedPoolForward(call)) return StagedPoolForward(call);
     if (SuitsPoolForward(call)) return PoolForward(call);
   }
   return DirectForward(call);
@@ -67,14 +81,6 @@ bool HasSmallImages(const Call& call) {
     }
   }
   return true;
-}
-
-cudaError_t GetAttribute(cudaDeviceAttr attribute, int* value) {
-  int device = 0;
-  const cudaError_t status = cudaGetDevice(&device);
-  return status == cudaSuccess
-             ? cudaDeviceGetAttribute(value, attribute, device)
-             : status;
 }
 
 void CountLaunch() { launch_count.fetch_add(1, std::memory_order_relaxed); }

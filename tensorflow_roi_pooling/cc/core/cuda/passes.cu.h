@@ -19,7 +19,8 @@ constexpr int64_t kMaxGridX = INT32_MAX;
 constexpr int64_t kMaxGridY = 65535;
 
 // Each returns the status of its launches. A `Suits` function says whether the
-// specialised pass after it can take the call; DirectForward takes any.
+// specialised pass after it can take the call; DirectForward and Backward take
+// any.
 cudaError_t DirectForward(const Call& call);  // And Pass::kSelect.
 bool SuitsSensitiveForward(const Call& call);
 cudaError_t SensitiveForward(const Call& call);
@@ -27,6 +28,12 @@ bool SuitsMeanForward(const Call& call);
 cudaError_t MeanForward(const Call& call);
 bool SuitsPoolForward(const Call& call);
 cudaError_t PoolForward(const Call& call);
+bool SuitsStagedPoolForward(const Call& call);
+cudaError_t StagedPoolForward(const Call& call);
+bool SuitsScatterBackward(const Call& call);
+cudaError_t ScatterBackward(const Call& call);
+bool SuitsProductBackward(const Call& call);
+cudaError_t ProductBackward(const Call& call);
 cudaError_t Backward(const Call& call);
 cudaError_t BoxBackward(const Call& call);
 
@@ -36,8 +43,15 @@ bool AllowsWidePacks(const Call& call);
 // Whether offsets within one image fit 31 bits, in bytes.
 bool HasSmallImages(const Call& call);
 
-// Of the current device.
-cudaError_t GetAttribute(cudaDeviceAttr attribute, int* value);
+// Lets `kernel` have all the shared memory that a block can, but for
+// `static_bytes`. Calls on other threads set the same, and so do not race.
+template <class Kernel>
+cudaError_t AllowMostSharedMemory(Kernel kernel, const Call& call,
+                                  int static_bytes = 0) {
+  return cudaFuncSetAttribute(kernel,
+                              cudaFuncAttributeMaxDynamicSharedMemorySize,
+                              call.gpu.shared_bytes - static_bytes);
+}
 
 // The least size of the fewest parts, of at most `limit`, that cover `total`.
 inline int32_t EvenPart(int32_t total, int32_t limit) {

@@ -38,6 +38,11 @@ TF_ROI_DEVICE To BitCast(const From& from) {
 TF_ROI_DEVICE float Fma(float a, float b, float c) { return fmaf(a, b, c); }
 TF_ROI_DEVICE double Fma(double a, double b, double c) { return fma(a, b, c); }
 
+// `value` must be positive.
+TF_ROI_DEVICE int32_t FloorPowerOfTwo(int32_t value) {
+  return 1 << (31 - __clz(value));
+}
+
 // The sum of `value` over this lane and those before it.
 TF_ROI_DEVICE int32_t RunningTotal(int32_t value, int32_t lane) {
   TF_ROI_UNROLL(step, 5) {
@@ -57,6 +62,13 @@ TF_ROI_DEVICE T* Pinned(T* address) {
 }
 
 template <class T>
+TF_ROI_DEVICE T* PinnedShared(T* address) {
+  uint32_t bits = __cvta_generic_to_shared(address);
+  asm("" : "+r"(bits));
+  return static_cast<T*>(__cvta_shared_to_generic(bits));
+}
+
+template <class T>
 TF_ROI_DEVICE T* AddBytes(T* address, uint64_t bytes) {
   using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
   return reinterpret_cast<T*>(reinterpret_cast<Byte*>(address) + bytes);
@@ -64,6 +76,16 @@ TF_ROI_DEVICE T* AddBytes(T* address, uint64_t bytes) {
 
 TF_ROI_DEVICE void Prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+template <class Element>
+TF_ROI_DEVICE void PrefetchElements(const void* tensor, int64_t first,
+                                    int32_t count) {
+  const Element* elements = static_cast<const Element*>(tensor) + first;
+  TF_ROI_NO_UNROLL
+  for (int32_t n = 0; n < count; n += kCacheLineBytes / sizeof(Element)) {
+    Prefetch(elements + n);
+  }
 }
 
 // The grid's blocks share out `bytes` and start to fetch them into L2.
@@ -79,26 +101,6 @@ TF_ROI_DEVICE void PrefetchShare(const void* tensor, uint32_t bytes) {
       Prefetch(AddBytes(tensor, (first + n) * kCacheLineBytes));
   }
 }
-
-// Divides by a constant with one multiplication. For a number of 2^31 or more
-// the results are wrong, but still add up to it: one of them is huge.
-class Divider {
- public:
-  explicit Divider(uint32_t divisor) : negated_(-divisor) {
-    while ((uint32_t{1} << shift_) < divisor) ++shift_;
-    factor_ = CeilDiv<uint64_t>(uint64_t{1} << (31 + shift_), divisor);
-  }
-
-  TF_ROI_DEVICE uint32_t Quotient(uint32_t number) const {
-    return __umulhi(2 * number, factor_) >> shift_;
-  }
-  TF_ROI_DEVICE uint32_t Remainder(uint32_t number) const {
-    return number + Quotient(number) * negated_;
-  }
-
- private:
-  uint32_t negated_, shift_ = 0, factor_;
-};
 
 }  // namespace tf_roi::cuda
 

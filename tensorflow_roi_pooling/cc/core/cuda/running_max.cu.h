@@ -24,6 +24,24 @@ TF_ROI_DEVICE Sum MaxOrNan(Sum best, Sum value) {
   return value > best || value != value ? value : best;
 }
 
+// if (value > best) code = later, for codes that are not negative. A select
+// would share one slow unit with the comparison and the maximum. As floats,
+// 0 * code + later has the same bits, and runs on another.
+template <class Sum>
+TF_ROI_DEVICE void TakeIfGreater(Sum value, Sum best, int32_t later,
+                                 int32_t& code) {
+  if constexpr (std::is_same_v<Sum, float>) {
+    float bits = __int_as_float(code);
+    asm("{ .reg .pred p; setp.gt.f32 p, %1, %2; @p fma.rn.f32 %0, %0, 0.0, %3; "
+        "}"
+        : "+f"(bits)
+        : "f"(value), "f"(best), "f"(__int_as_float(later)));
+    code = __float_as_int(bits);
+  } else if (value > best) {
+    code = later;
+  }
+}
+
 template <class T, int N, bool kCodes,
           bool kPairs = TF_ROI_HAS_NAN_MAX && Pack<T, N>::kPaired>
 struct RunningMax {
@@ -42,7 +60,8 @@ struct RunningMax {
   // `later` loses ties.
   TF_ROI_DEVICE void Merge(const RunningMax& later) {
     TF_ROI_UNROLL(n, N) {
-      if (kCodes && later.best[n] > best[n]) codes[n] = later.codes[n];
+      if (kCodes)
+        TakeIfGreater(later.best[n], best[n], later.codes[n], codes[n]);
       best[n] = MaxOrNan(best[n], later.best[n]);
     }
   }

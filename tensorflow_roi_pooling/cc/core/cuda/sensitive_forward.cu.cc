@@ -79,25 +79,18 @@ bool SuitsSensitiveForward(const Call& call) {
   constexpr int64_t kLeastChannels = 256, kMostImages = 16,
                     kCellsPerOutput = 16;
   const Plan& plan = call.plan;
-  int limit = 0;
   return plan.position_sensitive && plan.batch <= kMostImages &&
          int64_t{plan.batch} * plan.channels >= kLeastChannels &&
          plan.ImageOffset(0, plan.batch) / kCellsPerOutput <=
              plan.BinOffset(plan.num_boxes, 0, 0) &&
-         GetAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, &limit) ==
-             cudaSuccess &&
-         SharedBytes(call) <= limit;
+         SharedBytes(call) <= call.gpu.shared_bytes;
 }
 
 cudaError_t SensitiveForward(const Call& call) {
   const Plan& plan = call.plan;
-  int limit = 0;
-  TF_ROI_RETURN_IF_FAILED(
-      GetAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, &limit));
   return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
     const auto kernel = SensitiveKernel<typename decltype(type)::type>;
-    TF_ROI_RETURN_IF_FAILED(cudaFuncSetAttribute(
-        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
+    TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel, call));
     return Launch(
         kernel,
         {dim3(CeilDiv(plan.channels, kChannels), plan.batch),

@@ -11,56 +11,103 @@
 
 namespace tf_roi::cuda {
 
+// Splits a distance in cells along the first map into rows and columns, with no
+// division. It is right within a tile. Beyond, the two still add up to the
+// distance, so that one of them is too large for a tile.
+class RowFinder {
+ public:
+  explicit RowFinder(uint32_t width)
+      : negated_(-width), factor_(CeilDiv(1u << kShift, Max(width, 1u))) {}
+
+  TF_ROI_DEVICE uint32_t Rows(uint32_t cells) const {
+    return cells * factor_ >> kShift;
+  }
+  TF_ROI_DEVICE uint32_t Columns(uint32_t cells) const {
+    return cells + Rows(cells) * negated_;
+  }
+
+ private:
+  static constexpr int kShift = 29;
+
+  uint32_t negated_, factor_;
+};
+
+// The weights that ForEachTap gives to the cells along one side of a tile.
+template <class Sum>
+struct SideWeights {
+  Sum weights[kTileSide] = {};
+  uint32_t cells = 0;  // A bit for each that has one.
+
+  TF_ROI_DEVICE SideWeights(const Plan& plan, Grid grid, const Axis& axis,
+                            int32_t bin, Range side) {
+    Sum count = axis.samples;
+    if (grid == Grid::kCells) {
+      const Range all = BinCells(axis, {bin, bin + 1});
+      count = all.size();
+      TF_ROI_UNROLL(k, kTileSide) weights[k] = all.Contains(side.begin + k);
+    } else {
+      const Range window = SampleWindow(plan, axis, bin, side);
+      TF_ROI_NO_UNROLL
+      for (int32_t sample = window.begin; sample < window.end; ++sample) {
+        const float position = SamplePosition(axis, bin, sample);
+        if (!IsInside(position, axis.size)) continue;
+        // The part of the sample that goes to cell k and beyond.
+        const auto from = [&](int k) -> Sum {
+          return __saturatef(ClampToMap(position, axis.size) -
+                             static_cast<float>(side.begin + k - 1));
+        };
+        TF_ROI_UNROLL(k, kTileSide) weights[k] += from(k) - from(k + 1);
+      }
+    }
+    const Sum share = 1 / Max<Sum>(count, 1);
+    TF_ROI_UNROLL(k, kTileSide) {
+      if (weights[k] != 0) cells |= 1u << k;
+      weights[k] *= share;
+    }
+  }
+};
+
 // Any mean: a weight for each cell.
-template <class Sum, bool kRotated>
+template <class Sum, Grid kRuleGrid>
 class MeanRule {
  public:
   using Sums = TileSums<Sum, true>;
   using Winner = void;
-  static constexpr int kBatch = 4;
-
-  TF_ROI_DEVICE static Grid grid(const Plan& plan) {
-    return kRotated                    ? Grid::kRotatedSamples
-           : plan.grid == Grid::kCells ? Grid::kCells
-                                       : Grid::kSamples;
-  }
+  static constexpr Grid kGrid = kRuleGrid;
+  // The bins whose loads overlap.
+  static constexpr int kBatch = 8;
 
   TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,
                              int32_t j, const Rect& tile) {
     uint32_t cells = 0;
-    if constexpr (kRotated) {
+    if constexpr (kGrid == Grid::kRotatedSamples) {
       TF_ROI_UNROLL(cell, kTileCells) weights_[cell] = 0;
-      ForEachCell<Sum>(plan, grid(plan), false, box, i, j, tile,
+      ForEachCell<Sum>(plan, kGrid, false, box, i, j, tile,
                        [&](int32_t y, int32_t x, Sum weight, int32_t) {
                          const int32_t cell = CellInTile(tile, y, x);
                          weights_[cell] += weight;
                          cells |= 1u << cell;
                        });
     } else {
-      uint32_t columns = 0;
-      ForEachTap<Sum>(plan, grid(plan), box.x, j, tile.x,
-                      [&](int32_t x, Sum weight) {
-                        weights_[x - tile.x.begin] = weight;
-                        columns |= 1u << (x - tile.x.begin);
-                      });
-      Sum across[kTileSide];
-      TF_ROI_UNROLL(x, kTileSide) across[x] = weights_[x];
-      ForEachTap<Sum>(plan, grid(plan), box.y, i, tile.y,
-                      [&](int32_t y, Sum weight) {
-                        const int32_t row = CellInTile(tile, y, tile.x.begin);
-                        TF_ROI_UNROLL(x, kTileSide) {
-                          weights_[row + x] = weight * across[x];
-                        }
-                        cells |= columns << row;
-                      });
+      const SideWeights<Sum> down(plan, kGrid, box.y, i, tile.y);
+      const SideWeights<Sum> across(plan, kGrid, box.x, j, tile.x);
+      TF_ROI_UNROLL(y, kTileSide) {
+        TF_ROI_UNROLL(x, kTileSide) {
+          weights_[y * kTileSide + x] = down.weights[y] * across.weights[x];
+        }
+        if (down.cells >> y & 1) cells |= across.cells << y * kTileSide;
+      }
     }
     cells_ = cells;
   }
 
+  TF_ROI_DEVICE bool Reaches(uint32_t cell) const { return cells_ >> cell & 1; }
+  TF_ROI_DEVICE Sum weight(uint32_t cell) const { return weights_[cell]; }
+
   template <class Gradient, class Winners>
-  TF_ROI_DEVICE void Spread(const Plan&, const Divider&,
+  TF_ROI_DEVICE void Spread(const Plan&, const RowFinder&,
                             const Gradient& gradient, const Winners&,
-                            Sums& sums) const {
+                            const Sums& sums) const {
     Sum values[Sums::N];
     TF_ROI_UNROLL(n, Sums::N) values[n] = gradient[n];
     // Two cells at a time, so that their accesses overlap.
@@ -74,14 +121,14 @@ class MeanRule {
         if (k > 0 && cells[k] < 0) continue;
         left ^= 1u << cells[k];
         weights[k] = weights_[cells[k]];
-        old[k] = sums.Get(cells[k], threadIdx.x);
+        old[k] = sums.Get(cells[k]);
       }
       TF_ROI_UNROLL(k, 2) {
         if (k > 0 && cells[k] < 0) continue;
         TF_ROI_UNROLL(n, Sums::N) {
           old[k].words[n] = Fma(weights[k], values[n], old[k][n]);
         }
-        sums.Set(cells[k], threadIdx.x, old[k]);
+        sums.Set(cells[k], old[k]);
       }
     }
   }
@@ -97,9 +144,8 @@ class alignas(16) CellMaxRule {
  public:
   using Sums = TileSums<Sum, false>;
   using Winner = WinnerType;
-  static constexpr int kBatch = 4;
-
-  TF_ROI_DEVICE static Grid grid(const Plan&) { return Grid::kCells; }
+  static constexpr Grid kGrid = Grid::kCells;
+  static constexpr int kBatch = 8;
 
   TF_ROI_DEVICE void Prepare(const Plan&, const Box& box, int32_t i, int32_t j,
                              const Rect& tile) {
@@ -112,21 +158,21 @@ class alignas(16) CellMaxRule {
   }
 
   template <class Gradient, class Winners>
-  TF_ROI_DEVICE void Spread(const Plan&, const Divider& by_width,
+  TF_ROI_DEVICE void Spread(const Plan&, const RowFinder& rows,
                             const Gradient& gradient, const Winners& winners,
-                            Sums& sums) const {
+                            const Sums& sums) const {
     const CellMaxRule bin = *this;
-    Sum* const first = &sums.At(bin.first_cell_, 0, threadIdx.x);
+    Sum* const first = PinnedShared(&sums.At(bin.first_cell_, 0));
     Sum* places[Sums::N];
     bool inside[Sums::N];
     Sum old[Sums::N];
     TF_ROI_UNROLL(n, Sums::N) {
       const uint32_t steps = winners[n] - bin.first_code_;
-      const uint32_t y = by_width.Quotient(steps),
-                     x = by_width.Remainder(steps);
+      const uint32_t y = rows.Rows(steps), x = rows.Columns(steps);
       inside[n] = y < bin.height_ && x < bin.width_;
-      places[n] =
-          AddBytes(first, (y * kTileSide + x) * Sums::kCellBytes) + n * kWarp;
+      places[n] = AddBytes(first, y * (kTileSide * Sums::kCellBytes) +
+                                      x * Sums::kCellBytes) +
+                  n * kWarp;
       if (inside[n]) old[n] = *places[n];
     }
     TF_ROI_UNROLL(n, Sums::N) {
@@ -145,9 +191,8 @@ class SampleMaxRule {
  public:
   using Sums = TileSums<Sum, false>;
   using Winner = int32_t;
+  static constexpr Grid kGrid = Grid::kSamples;
   static constexpr int kBatch = 1;
-
-  TF_ROI_DEVICE static Grid grid(const Plan&) { return Grid::kSamples; }
 
   TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,
                              int32_t j, const Rect& tile) {
@@ -157,9 +202,9 @@ class SampleMaxRule {
   }
 
   template <class Gradient, class Winners>
-  TF_ROI_DEVICE void Spread(const Plan& plan, const Divider&,
+  TF_ROI_DEVICE void Spread(const Plan& plan, const RowFinder&,
                             const Gradient& gradient, const Winners& winners,
-                            Sums& sums) const {
+                            const Sums& sums) const {
     const Side down = down_, across = across_;
     TF_ROI_UNROLL(n, Sums::N) {
       const uint32_t row = winners[n] >> plan.sample_code_shift;
@@ -169,8 +214,7 @@ class SampleMaxRule {
                            const uint32_t y = map_y - down.tile_begin;
                            const uint32_t x = map_x - across.tile_begin;
                            if (y >= kTileSide || x >= kTileSide) return;
-                           Sum& sum =
-                               sums.At(y * kTileSide + x, n, threadIdx.x);
+                           Sum& sum = sums.At(y * kTileSide + x, n);
                            sum = Fma(weight, gradient[n], sum);
                          });
     }

@@ -1,161 +1,210 @@
-// Deals out to the lanes of a warp, 32 at a time, the bins that may read a
-// tile.
+// Lists in shared memory, a round at a time, the bins that may read a tile.
 //
-// Geometry costs far more than adding one bin's gradient, so it is done by all
-// lanes at once: first a lane for each candidate box, then a lane for each bin.
+// Geometry costs far more than adding one bin's gradient, so a block does it
+// once for all its channels, and in parallel: first a thread for each few words
+// of candidates, then one for each candidate box, then one for each bin.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_VISITS_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_VISITS_CU_H_
 
 #include "tensorflow_roi_pooling/cc/core/cuda/box_index.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/crossing.cu.h"
 
 namespace tf_roi::cuda {
 
-// The bins of a sampled axis whose edges enclose some of `interval`.
-TF_ROI_DEVICE Range BinsAcross(const Axis& axis, Range bins,
-                               Interval interval) {
-  // Negation is exact, so a mirrored box can be searched as an ordinary one.
-  const float sign = axis.bin_size < 0 ? -1.0f : 1.0f;
-  const Interval wanted = Between(sign * interval.low, sign * interval.high);
-  const float start = sign * axis.start, size = sign * axis.bin_size;
-  const auto edge = [&](int32_t bin) {
-    return start + static_cast<float>(bin) * size;
-  };
-  const int32_t begin = PartitionPoint(bins.begin, bins.end, [&](int32_t bin) {
-    return edge(bin) + size < wanted.low;
-  });
-  return {begin, PartitionPoint(begin, bins.end, [&](int32_t bin) {
-            return edge(bin) <= wanted.high;
-          })};
-}
+// The most threads that list visits, and so the most visits in a round.
+constexpr int kMostSeats = 256;
 
-TF_ROI_DEVICE Range BinsOver(Grid grid, const Axis& axis, Range bins,
-                             Range cells) {
-  if (grid == Grid::kSamples) return BinsAcross(axis, bins, Reach(cells));
-  const int32_t begin = PartitionPoint(bins.begin, bins.end, [&](int32_t bin) {
-    return BinCells(axis, {bin, bin + 1}).end <= cells.begin;
-  });
-  return {begin, PartitionPoint(begin, bins.end, [&](int32_t bin) {
-            return BinCells(axis, {bin, bin + 1}).begin < cells.end;
-          })};
-}
-
-// Holds every one of `bins` that reads a cell of the tile.
-TF_ROI_DEVICE Rect BinsOver(Grid grid, const Box& box, const Rect& bins,
-                            const Tile& tile) {
-  if (box.image != tile.image || box.map != tile.map) return {};
-  if (grid != Grid::kRotatedSamples) {
-    return {BinsOver(grid, box.y, bins.y, tile.cells.y),
-            BinsOver(grid, box.x, bins.x, tile.cells.x)};
-  }
-  const Rotation& r = box.rotation;
-  const Target target(r, tile.cells);
-  return {BinsAcross(box.y, bins.y, target.Along(r.cos, r.sin)),
-          BinsAcross(box.x, bins.x, target.Along(-r.sin, r.cos))};
-}
-
-// Lane n owns `count` items, which follow those of the lanes before. Calls
-// take(dealt, owner, rank among the owner's) on all lanes until none is left;
-// only the first `dealt` lanes have an item.
-template <class Take>
-TF_ROI_DEVICE void DealOut(int32_t count, Take take) {
-  const int32_t lane = threadIdx.x;
-  const int32_t end = RunningTotal(count, lane);
-  const int32_t total = __shfl_sync(kAllLanes, end, kWarp - 1);
-  TF_ROI_NO_UNROLL
-  for (int32_t first = 0; first < total; first += kWarp) {
-    const int32_t item = first + lane;
-    int32_t owner = 0, begin = 0;
-    TF_ROI_UNROLL(step, 5) {
-      const int32_t probe = __shfl_sync(kAllLanes, end, owner + (15 >> step));
-      if (probe <= item) {
-        owner += 16 >> step;
-        begin = probe;
-      }
-    }
-    take(Min(total - first, kWarp), owner, item - begin);
-  }
+// As many of `wanted`, in whole warps, as can count their boxes' bins in 31
+// bits.
+inline int32_t CountSeats(const Plan& plan, int32_t wanted) {
+  return Clamp(Min(wanted, INT32_MAX / plan.bins()) / kWarp * kWarp, kWarp,
+               kMostSeats);
 }
 
 // The place of the set bit that has `rank` others below it.
-TF_ROI_DEVICE int32_t NthSetBit(uint32_t bits, int32_t rank) {
-  int32_t place = 0;
+TF_ROI_DEVICE int32_t NthSetBit(const uint32_t (&words)[BoxIndex::kBundle],
+                                int32_t rank) {
+  uint32_t bits = words[0];
+  int32_t word = 0, place = 0;
+  TF_ROI_UNROLL(n, BoxIndex::kBundle - 1) {
+    if (rank < __popc(bits)) continue;
+    rank -= __popc(bits);
+    bits = words[word = n + 1];
+  }
   TF_ROI_UNROLL(step, 5) {
     const int32_t probe = place + (16 >> step);
     if (__popc(bits << (kWarp - probe)) <= rank) place = probe;
   }
-  return place;
+  return word * kWarp + place;
 }
 
-// The visits that one warp makes: `bins` of each box in its turn.
-struct Share {
-  int32_t turn, turns;
-  Rect bins;
-};
+// Every thread of a block makes one, over Bytes(seats) of shared memory.
+template <class Rule>
+class Visits {
+ public:
+  TF_ROI_SHARED static int32_t Bytes(int32_t seats) {
+    return seats * (sizeof(Rule) + sizeof(int64_t) + sizeof(Seat));
+  }
 
-// Calls take(row) on all lanes, with -1 for a lane that gets no box.
-template <class Take>
-TF_ROI_DEVICE void ForEachCandidate(const Plan& plan, const BoxIndex& index,
-                                    const Tile& tile, const Share& share,
-                                    Take take) {
-  const Range groups = Candidates(plan, index, tile).Groups(threadIdx.x);
-  TF_ROI_NO_UNROLL
-  for (int32_t first = groups.begin; first < groups.end; first += kWarp) {
-    const int32_t group = first + threadIdx.x;
-    uint32_t bits =
-        group < groups.end ? Candidates(plan, index, tile)[group] : 0;
-    if (share.turns > 1) {
-      // Turns run on from one group to the next.
-      const uint32_t turns = share.turns;
-      uint32_t own =
-          1u << (share.turn + turns - uint32_t(group) * kWarp % turns) % turns;
+  TF_ROI_DEVICE Visits(void* shared, int32_t seats)
+      : count_(seats),
+        rules_(static_cast<Rule*>(shared)),
+        offsets_(reinterpret_cast<int64_t*>(rules_ + seats)),
+        seats_(reinterpret_cast<Seat*>(offsets_ + seats)) {}
+
+  TF_ROI_DEVICE const Rule& rule(int32_t slot) const { return rules_[slot]; }
+  // Of the bin, in the upstream gradient.
+  TF_ROI_DEVICE int64_t offset(int32_t slot) const { return offsets_[slot]; }
+
+  // Goes through `bins` of every box, always in the same order. The thread that
+  // fills a slot calls notice(visit, offset). Then all call take(slots).
+  // A further call must be for the same bins: a list of one round is reused.
+  template <class Notice, class Take>
+  TF_ROI_DEVICE void ForEachRound(const Plan& plan, const BoxIndex& index,
+                                  const Tile& tile, const Rect& bins,
+                                  Notice notice, Take take) {
+    if (rounds_ == 1) take(last_slots_);
+    if (rounds_ == 0 || rounds_ == 1) return;
+    rounds_ = 0;
+    ForEachCandidate(plan, index, tile, [&](int32_t row) {
+      int32_t crossed = 0;
+      if (row >= 0) {
+        const Box box = ReadBox(plan, Rule::kGrid, row);
+        const Rect over = BinsOver(Rule::kGrid, box, bins, tile);
+        own().crossing.Set(box, row, over);
+        crossed = over.y.size() * over.x.size();
+      }
+      const int32_t total = Number<&Seat::visits_end>(crossed);
       TF_ROI_NO_UNROLL
-      for (uint32_t step = turns; step < kWarp; step *= 2) own |= own << step;
-      bits &= own;
-    }
-    DealOut(__popc(bits), [&](int32_t dealt, int32_t owner, int32_t rank) {
-      const int32_t bit = NthSetBit(__shfl_sync(kAllLanes, bits, owner), rank);
-      take(threadIdx.x < dealt ? (first + owner) * kWarp + bit : -1);
+      for (int32_t first = 0; first < total; first += count_) {
+        const int32_t slots = Min(total - first, count_), slot = threadIdx.x;
+        if (slot < slots) {
+          const Owner owner = Find<&Seat::visits_end>(first + slot);
+          const Visit visit =
+              seats_[owner.seat].crossing.Get(plan, tile, owner.rank);
+          const int64_t offset = plan.BinOffset(visit.row, visit.i, visit.j);
+          offsets_[slot] = offset;
+          notice(visit, offset);
+          rules_[slot].Prepare(plan, visit.box, visit.i, visit.j, tile.cells);
+        }
+        __syncthreads();
+        take(slots);
+        __syncthreads();
+        rounds_ = Min(rounds_ + 1, 2);
+        last_slots_ = slots;
+      }
     });
   }
-}
 
-// Calls take(dealt, box, row, i, j) on all lanes, always in the same order.
-// Only the first `dealt` lanes have a bin.
-template <class Take>
-TF_ROI_DEVICE void ForEachVisit(const Plan& plan, Grid grid,
-                                const BoxIndex& index, const Tile& tile,
-                                const Share& share, Take take) {
-  ForEachCandidate(plan, index, tile, share, [&](int32_t row) {
-    Box box = {};
-    Rect bins = {};
-    if (row >= 0) {
-      box = ReadBox(plan, grid, row);
-      bins = BinsOver(grid, box, share.bins, tile);
+ private:
+  struct Seat {
+    uint32_t candidates[BoxIndex::kBundle];
+    Crossing<Rule::kGrid == Grid::kRotatedSamples> crossing;
+    // Totals over this seat and those before it.
+    int32_t candidates_end, visits_end;
+    int32_t warp_total;  // Of the warp with this seat's number.
+  };
+  static_assert(sizeof(Seat) % 8 == 4, "Seats must start in different banks.");
+
+  struct Owner {
+    int32_t seat, rank;
+  };
+
+  TF_ROI_DEVICE bool seated() const { return threadIdx.x < count_; }
+  TF_ROI_DEVICE Seat& own() const { return seats_[threadIdx.x]; }
+
+  // Numbers the seats' items, of which this thread has `items`, and returns how
+  // many there are. Every thread calls this.
+  template <int32_t Seat::* kEnd>
+  TF_ROI_DEVICE int32_t Number(int32_t items) const {
+    const int32_t lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+    if (seated()) {
+      items = RunningTotal(items, lane);
+      if (lane == kWarp - 1) seats_[warp].warp_total = items;
     }
-    DealOut(bins.y.size() * bins.x.size(), [&](int32_t dealt, int32_t owner,
-                                               uint32_t rank) {
-      const auto from_owner = [&](auto value) {
-        return __shfl_sync(kAllLanes, value, owner);
-      };
-      const auto axis = [&](const Axis& own, int32_t size) {
-        return Axis{from_owner(own.start), from_owner(own.bin_size),
-                    grid == Grid::kCells ? 1 : from_owner(own.samples), size};
-      };
-      Box theirs = {axis(box.y, plan.heights[tile.map]),
-                    axis(box.x, plan.widths[tile.map])};
-      if (grid == Grid::kRotatedSamples) {
-        const Rotation& r = box.rotation;
-        theirs.rotation = {from_owner(r.center_y), from_owner(r.center_x),
-                           from_owner(r.cos), from_owner(r.sin)};
+    __syncthreads();
+    int32_t total = 0;
+    TF_ROI_NO_UNROLL
+    for (int32_t other = 0; other * kWarp < count_; ++other) {
+      if (other == warp) own().*kEnd = total + items;
+      total += seats_[other].warp_total;
+    }
+    __syncthreads();
+    return total;
+  }
+
+  template <int32_t Seat::* kEnd>
+  TF_ROI_DEVICE Owner Find(int32_t item) const {
+    Owner owner = {0, item};
+    TF_ROI_NO_UNROLL
+    for (int32_t step = FloorPowerOfTwo(count_ - 1); step > 0; step /= 2) {
+      const int32_t next = Min(owner.seat + step, count_);
+      const int32_t end = seats_[next - 1].*kEnd;
+      if (end <= item) owner = {next, item - end};
+    }
+    return owner;
+  }
+
+  // Calls take(row) on all threads, with -1 for one that gets no box.
+  template <class Take>
+  TF_ROI_DEVICE void ForEachCandidate(const Plan& plan, const BoxIndex& index,
+                                      const Tile& tile, Take take) const {
+    if (index.words == nullptr) MarkOwnImage(plan, tile);
+    TF_ROI_NO_UNROLL
+    for (int32_t bundle = 0; bundle < index.bundles; bundle += count_) {
+      int32_t candidates = 0;
+      if (seated() && bundle + threadIdx.x < index.bundles) {
+        if (index.words != nullptr) {
+          index.ReadCandidates(plan, tile, bundle + threadIdx.x,
+                               own().candidates);
+        }
+        TF_ROI_UNROLL(n, BoxIndex::kBundle) {
+          candidates += __popc(own().candidates[n]);
+        }
       }
-      const uint32_t columns = Max(from_owner(bins.x.size()), 1);
-      take(dealt, theirs, from_owner(row),
-           from_owner(bins.y.begin) + rank / columns,
-           from_owner(bins.x.begin) + rank % columns);
-    });
-  });
-}
+      const int32_t total = Number<&Seat::candidates_end>(candidates);
+      TF_ROI_NO_UNROLL
+      for (int32_t first = 0; first < total; first += count_) {
+        int32_t row = -1;
+        if (seated() && first + threadIdx.x < total) {
+          const Owner owner = Find<&Seat::candidates_end>(first + threadIdx.x);
+          row = (bundle + owner.seat) * BoxIndex::kBundleBoxes +
+                NthSetBit(seats_[owner.seat].candidates, owner.rank);
+        }
+        take(row);
+      }
+    }
+  }
+
+  // With no index, the candidates are the boxes of the tile's image.
+  TF_ROI_DEVICE void MarkOwnImage(const Plan& plan, const Tile& tile) const {
+    constexpr uint32_t kBoxes = BoxIndex::kBundleBoxes;
+    constexpr int kBatch = 4;
+    const ImageFilter filter(plan, tile.image);
+    const uint32_t end = CeilDiv<uint32_t>(plan.num_boxes, kBoxes) * kBoxes;
+    TF_ROI_NO_UNROLL
+    for (uint32_t first = threadIdx.x; first < end;
+         first += kBatch * blockDim.x) {
+      bool passes[kBatch];
+      TF_ROI_UNROLL(k, kBatch) passes[k] = filter(first + k * blockDim.x);
+      TF_ROI_UNROLL(k, kBatch) {
+        const uint32_t row = first + k * blockDim.x;
+        const uint32_t bits = __ballot_sync(kAllLanes, passes[k]);
+        if (row < end && row % kWarp == 0) {
+          seats_[row / kBoxes].candidates[row % kBoxes / kWarp] = bits;
+        }
+      }
+    }
+    __syncthreads();
+  }
+
+  const int32_t count_;
+  Rule* const rules_;
+  int64_t* const offsets_;
+  Seat* const seats_;
+  int32_t rounds_ = -1, last_slots_ = 0;
+};
 
 }  // namespace tf_roi::cuda
 

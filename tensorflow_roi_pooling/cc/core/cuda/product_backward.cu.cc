@@ -1,0 +1,274 @@
+// The gradient of a mean to 16-bit maps, on tensor cores.
+//
+// A tile's gradient is a matrix product: [channels, bins] of the upstream
+// gradient times [bins, cells] of weights. A block owns a tile and lists its
+// bins. Each warp has a slice of the channels, multiplies 16 bins at a time,
+// and keeps float32 sums in registers. A weight is split into 16-bit parts that
+// add up to it, so the result is as precise as that of the general kernel.
+
+#include <algorithm>
+
+#include "tensorflow_roi_pooling/cc/core/cuda/spread_rules.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/visits.cu.h"
+
+namespace tf_roi::cuda {
+namespace {
+
+// Ampere brought the instruction, which is mma.m16n8k16.
+constexpr int kLeastArchitecture = 80;
+constexpr int kBins = 16;
+constexpr int kPack = kWide<__half>;
+constexpr int kWarpChannels = 16 * kPack;
+constexpr int kMaxWarps = 2;
+
+struct Work {
+  Tiling tiling;
+  BoxIndex index;
+  int32_t seats;
+  int32_t passes;  // The slices that a warp takes in turn.
+};
+
+// sums += a * b, over a warp.
+template <class T>
+TF_ROI_DEVICE void MultiplyAdd(const uint32_t (&a)[4], const uint32_t (&b)[2],
+                               float (&sums)[4]) {
+#define TF_ROI_MMA(type)                                                    \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
+               "{%0, %1, %2, %3};"                                          \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]),     \
+                 "r"(b[1]))
+  if constexpr (TF_ROI_ARCH < 10 * kLeastArchitecture) {
+    __trap();
+  } else if constexpr (std::is_same_v<T, __half>) {
+    TF_ROI_MMA("f16");
+  } else {
+    TF_ROI_MMA("bf16");
+  }
+#undef TF_ROI_MMA
+}
+
+// One thread's part of a warp's product. The instruction sees the warp as eight
+// groups of four members. A thread has packs `group` and `group + 8` of the
+// warp's channels. It loads them for every fourth bin, and sums them for cells
+// 2 * member and the next, in each half of the tile.
+template <class T, class Rule>
+class Product {
+ public:
+  TF_ROI_DEVICE Product(const Call& call, int32_t first_channel)
+      : call_(call), channel_(first_channel + group() * kPack) {}
+
+  // Every thread of the warp calls this.
+  TF_ROI_DEVICE void Add(const Visits<Rule>& visits, Range slots) {
+    Channels bins[4][2];
+    TF_ROI_UNROLL(k, 4) {
+      const int32_t slot = Min(slots.begin + member() + 4 * k, slots.end - 1);
+      TF_ROI_UNROLL(pack, 2) bins[k][pack] = Load(visits, slot, pack);
+    }
+    uint32_t weights[2][kParts][2];
+    TF_ROI_UNROLL(half, 2) SplitWeights(visits, slots, half, weights[half]);
+    // A weight of 0 would carry a NaN or an infinity to the whole tile.
+    if (!__all_sync(kAllLanes, AreFinite(bins))) return AddEach(visits, slots);
+
+    TF_ROI_UNROLL(n, kPack) {
+      uint32_t gradients[4];
+      TF_ROI_UNROLL(word, 4) {
+        const int k = word / 2 * 2, pack = word % 2;
+        gradients[word] = __byte_perm(bins[k][pack].words[n / 2],
+                                      bins[k + 1][pack].words[n / 2],
+                                      n % 2 ? 0x7632 : 0x5410);
+      }
+      TF_ROI_UNROLL(half, 2) {
+        // Tensor cores round towards zero, so they get no long sum.
+        float product[4] = {};
+        TF_ROI_UNROLL(part, kParts) {
+          MultiplyAdd<T>(gradients, weights[half][kParts - 1 - part], product);
+        }
+        TF_ROI_UNROLL(k, 4) {
+          float& sum = sums_[2 * half + k % 2][k / 2][n];
+          sum = Fma(product[k], 1 / kScale, sum);
+        }
+      }
+    }
+  }
+
+  TF_ROI_DEVICE void Store(const Tile& tile) const {
+    const Plan& plan = call_.plan;
+    T* gradient = TileGradient<T>(call_, tile) + channel_;
+    TF_ROI_UNROLL(k, 4) {
+      const int32_t y = Cell(k) / kTileSide, x = Cell(k) % kTileSide;
+      if (y >= tile.cells.y.size() || x >= tile.cells.x.size()) continue;
+      T* to =
+          gradient + (int64_t{y} * plan.widths[tile.map] + x) * plan.channels;
+      TF_ROI_UNROLL(pack, 2) {
+        if (channel_ + pack * kPackStep >= plan.channels) continue;
+        Channels::Of(sums_[k][pack]).Store(to + pack * kPackStep);
+      }
+    }
+  }
+
+ private:
+  using Channels = Pack<T, kPack>;
+  static constexpr int kPackStep = kWarpChannels / 2;
+  static constexpr bool kHalf = std::is_same_v<T, __half>;
+  // They hold 22 and 24 bits of a weight.
+  static constexpr int kParts = kHalf ? 2 : 3;
+  // Keeps small weights from underflowing. None is over 1.
+  static constexpr float kScale = kHalf ? 0x1p15f : 1.0f;
+
+  TF_ROI_DEVICE static int32_t group() { return threadIdx.x % kWarp / 4; }
+  TF_ROI_DEVICE static int32_t member() { return threadIdx.x % 4; }
+  TF_ROI_DEVICE static uint32_t Cell(int k) {
+    return k / 2 * 8 + 2 * member() + k % 2;
+  }
+
+  // In place of a pack past the end, the last.
+  TF_ROI_DEVICE Channels Load(const Visits<Rule>& visits, int32_t slot,
+                              int pack) const {
+    return Channels::Load(
+        static_cast<const T*>(call_.grad_output) + visits.offset(slot) +
+        Min(channel_ + pack * kPackStep, call_.plan.channels - kPack));
+  }
+
+  // Those of this thread's bins on cell `group` of one half of the tile.
+  TF_ROI_DEVICE static void SplitWeights(const Visits<Rule>& visits,
+                                         Range slots, int half,
+                                         uint32_t (&parts)[kParts][2]) {
+    TF_ROI_UNROLL(word, 2) {
+      float rest[2];
+      TF_ROI_UNROLL(k, 2) {
+        const int32_t slot = slots.begin + member() + 4 * (2 * word + k);
+        rest[k] = slot < slots.end
+                      ? kScale * visits.rule(slot).weight(8 * half + group())
+                      : 0;
+      }
+      TF_ROI_UNROLL(part, kParts) {
+        const auto pair = Pack<T, 2>::Of(rest);
+        parts[part][word] = pair.words[0];
+        TF_ROI_UNROLL(k, 2) rest[k] -= pair[k];
+      }
+    }
+  }
+
+  TF_ROI_DEVICE static bool AreFinite(const Channels (&bins)[4][2]) {
+#if TF_ROI_ARCH >= 800
+    using Pair = std::conditional_t<kHalf, __half2, __nv_bfloat162>;
+    const Pair zero = BitCast<Pair>(0u);
+    Pair products[2] = {zero, zero};
+    TF_ROI_UNROLL(k, 4)
+      TF_ROI_UNROLL(word, Channels::kWords)
+        TF_ROI_UNROLL(pack, 2) {
+          products[pack] = __hfma2(BitCast<Pair>(bins[k][pack].words[word]),
+                                   zero, products[pack]);
+        }
+    return __hbeq2(products[0], products[1]);
+#else
+    return false;
+#endif
+  }
+
+  TF_ROI_DEVICE void AddEach(const Visits<Rule>& visits, Range slots) {
+    TF_ROI_NO_UNROLL
+    for (int32_t slot = slots.begin; slot < slots.end; ++slot) {
+      const Rule& rule = visits.rule(slot);
+      TF_ROI_UNROLL(pack, 2) {
+        const Channels gradient = Load(visits, slot, pack);
+        TF_ROI_UNROLL(k, 4) {
+          if (!rule.Reaches(Cell(k))) continue;
+          TF_ROI_UNROLL(n, kPack) {
+            float& sum = sums_[k][pack][n];
+            sum = Fma(rule.weight(Cell(k)), gradient[n], sum);
+          }
+        }
+      }
+    }
+  }
+
+  const Call& call_;
+  const int32_t channel_;
+  float sums_[4][2][kPack] = {};  // By cell, pack and channel.
+};
+
+template <class T, class Rule>
+__global__ void __launch_bounds__(kMaxWarps* kWarp, 6)
+    ProductKernel(const Call call, const Work work) {
+  const Plan& plan = call.plan;
+  if (!work.tiling.BlockHasTask()) return;
+  extern __shared__ uint4 shared[];
+  const Task task = work.tiling.BlockTask(plan);
+  const int32_t step = blockDim.x / kWarp * kWarpChannels;
+  const int32_t begin = task.slice * work.passes * step;
+  const int32_t end = begin + Min(work.passes * step, plan.channels - begin);
+  Visits<Rule> visits(shared, work.seats);
+  TF_ROI_NO_UNROLL
+  for (int32_t first = begin; first < end; first += step) {
+    Product<T, Rule> product(call, first + threadIdx.x / kWarp * kWarpChannels);
+    visits.ForEachRound(
+        plan, work.index, task.tile, AllBins(plan),
+        [&](const Visit&, int64_t offset) {
+          PrefetchElements<T>(call.grad_output, offset + first, end - first);
+        },
+        [&](int32_t slots) {
+          TF_ROI_NO_UNROLL
+          for (int32_t slot = 0; slot < slots; slot += kBins) {
+            product.Add(visits, {slot, Min(slot + kBins, slots)});
+          }
+        });
+    product.Store(task.tile);
+  }
+}
+
+template <class T, Grid kGrid>
+cudaError_t Multiply(const Call& call) {
+  using Rule = MeanRule<float, kGrid>;
+  const Plan& plan = call.plan;
+  const int32_t slices = CeilDiv(plan.channels, kWarpChannels);
+  const int32_t passes = EvenPart(slices, HasSparseTiles(call) ? 2 : 1);
+  const int32_t warps = EvenPart(CeilDiv(slices, passes), kMaxWarps);
+  Work work = {Tiling(plan, CeilDiv(slices, warps * passes)),
+               {},
+               CountSeats(plan, warps * kWarp),
+               passes};
+  TF_ROI_RETURN_IF_FAILED(BuildBoxIndex(call, work.seats, &work.index));
+  return Launch(ProductKernel<T, Rule>,
+                {work.tiling.grid(), dim3(warps * kWarp),
+                 size_t(Visits<Rule>::Bytes(work.seats))},
+                call, work);
+}
+
+template <class T>
+cudaError_t Multiply(const Call& call) {
+  return call.plan.grid == Grid::kSamples
+             ? Multiply<T, Grid::kSamples>(call)
+             : Multiply<T, Grid::kRotatedSamples>(call);
+}
+
+// A warp goes through a tile's bins alone, so few tiles would leave the GPU
+// idle.
+bool HasManyTiles(const Call& call) {
+  return Tiling(call.plan, CeilDiv(call.plan.channels, kWarpChannels))
+             .tasks() >= 8 * call.gpu.processors;
+}
+
+}  // namespace
+
+bool SuitsProductBackward(const Call& call) {
+  // A new GPU may be running code that was compiled for an old one.
+  cudaFuncAttributes compiled;
+  return ElementBytes(call.dtype) == 2 && !call.plan.maximum &&
+         HasManyTiles(call) && call.plan.channels >= kWarpChannels / 2 &&
+         AllowsWidePacks(call) &&
+         cudaFuncGetAttributes(
+             &compiled,
+             ProductKernel<__half, MeanRule<float, Grid::kSamples>>) ==
+             cudaSuccess &&
+         compiled.ptxVersion >= kLeastArchitecture;
+}
+
+cudaError_t ProductBackward(const Call& call) {
+  return call.dtype == TF_ROI_FLOAT16 ? Multiply<__half>(call)
+                                      : Multiply<__nv_bfloat16>(call);
+}
+
+}  // namespace tf_roi::cuda
