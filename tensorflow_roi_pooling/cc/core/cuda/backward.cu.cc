@@ -21,14 +21,21 @@ namespace {
 // As many as the shared memory of a Hopper multiprocessor has room for.
 constexpr int kMaxThreads = 640;
 
+// How a block's threads are divided. A team has `lanes` of them.
+struct Crew {
+  uint32_t lanes, teams;
+};
+
 struct Work {
   Tiling tiling;
   BoxIndex index;
   RowFinder rows;
+  Crew crew;
   uint32_t channel_slices;
-  uint32_t lanes, teams;  // A team has `lanes` threads.
-  uint32_t passes;        // The slices that a block takes in turn.
   int32_t seats;
+  // Each slice has a spare block, which takes half of it if the tile is
+  // crowded.
+  bool spares;
   bool prefetch;
 };
 
@@ -41,28 +48,31 @@ class Gatherer {
   static constexpr int N = Sums::N;
 
   TF_ROI_DEVICE Gatherer(const Call& call, const Work& work, void* shared,
-                         Visits<Rule>& visits, const Tile& tile, int32_t slice,
+                         Crew crew, const Tile& tile, int32_t slice,
                          int32_t team, int32_t lane)
       : call_(call),
         plan_(call.plan),
         work_(work),
         shared_(shared),
+        crew_(crew),
         tile_(tile),
         slice_(slice),
         team_(team),
         lane_(lane),
-        channels_(slice, lane, work.lanes, plan_.output_channels),
-        visits_(visits) {
+        channels_(slice, lane, crew.lanes, plan_.output_channels),
+        visits_(AddBytes(shared, blockDim.x * Sums::kThreadBytes), work.seats,
+                work.seats) {
     Sums::ClearAll(shared);
   }
 
   TF_ROI_DEVICE void ShareOutVisits() const {
-    const int32_t teams = work_.teams;
+    const int32_t teams = crew_.teams;
     int32_t busy_teams = 0;
     visits_.ForEachRound(
         plan_, work_.index, tile_, AllBins(plan_),
         [&](const Visit&, int64_t offset) { Prefetch(offset); },
-        [&](int32_t slots) {
+        [&](int32_t slots, auto list) {
+          list(0);
           busy_teams = Max(busy_teams, Min(slots, teams));
           int32_t next = team_ < teams ? team_ : slots;
           TF_ROI_NO_UNROLL
@@ -70,6 +80,7 @@ class Gatherer {
             Spread<kBatch>(slots, [&](int k) { return next + k * teams; });
             next += kBatch * teams;
           }
+          __syncthreads();
         });
     if (team_ < teams) AddTeams(busy_teams);
   }
@@ -77,23 +88,24 @@ class Gatherer {
   // Team n takes bin first_bin + n of each box.
   TF_ROI_DEVICE void SortVisitsByBin(int32_t first_bin) const {
     const int32_t last_bin =
-        Min<int32_t>(first_bin + work_.teams, plan_.bins()) - 1;
+        Min<int32_t>(first_bin + crew_.teams, plan_.bins()) - 1;
     Rect bins = AllBins(plan_);
     bins.y = {first_bin / plan_.bins_x, last_bin / plan_.bins_x + 1};
     if (bins.y.size() == 1) {
       bins.x = {first_bin % plan_.bins_x, last_bin % plan_.bins_x + 1};
     }
-    const bool active = lane_ < work_.lanes && first_bin + team_ <= last_bin;
-    auto* teams = static_cast<int32_t*>(AddBytes(
-        shared_,
-        blockDim.x * Sums::kThreadBytes + Visits<Rule>::Bytes(work_.seats)));
+    const bool active = lane_ < crew_.lanes && first_bin + team_ <= last_bin;
+    auto* teams = static_cast<int32_t*>(
+        AddBytes(shared_, blockDim.x * Sums::kThreadBytes +
+                              Visits<Rule>::Bytes(work_.seats, work_.seats)));
     visits_.ForEachRound(
         plan_, work_.index, tile_, bins,
         [&](const Visit& visit, int64_t offset) {
           teams[threadIdx.x] = visit.i * plan_.bins_x + visit.j - first_bin;
           Prefetch(offset);
         },
-        [&](int32_t slots) {
+        [&](int32_t slots, auto list) {
+          list(0);
           TF_ROI_NO_UNROLL
           for (int32_t first = 0; first < slots; first += kWarp) {
             uint32_t own = 0;
@@ -106,6 +118,7 @@ class Gatherer {
               Spread<1>(slots, [&](int) { return first + __ffs(own) - 1; });
             }
           }
+          __syncthreads();
         });
     __syncthreads();
     if (active) StoreBin(first_bin + team_);
@@ -120,9 +133,9 @@ class Gatherer {
 
   TF_ROI_DEVICE void Prefetch(int64_t offset) const {
     if (!work_.prefetch) return;
-    const int32_t first = slice_ * work_.lanes * N;
-    const int32_t count = Min<int32_t>(work_.passes * work_.lanes * N,
-                                       plan_.output_channels - first);
+    const int32_t first = slice_ * crew_.lanes * N;
+    const int32_t count =
+        Min<int32_t>(crew_.lanes * N, plan_.output_channels - first);
     PrefetchElements<T>(call_.grad_output, offset + first, count);
     if (kHasWinners) {
       PrefetchElements<Winner>(call_.winners, offset + first, count);
@@ -161,11 +174,11 @@ class Gatherer {
   TF_ROI_DEVICE void AddTeams(int32_t teams) const {
     constexpr int kSize = Channels::kPackSize;
     TF_ROI_NO_UNROLL
-    for (int32_t y = team_; y < tile_.cells.y.size(); y += work_.teams) {
+    for (int32_t y = team_; y < tile_.cells.y.size(); y += crew_.teams) {
       Sum totals[kTileSide][N] = {};
       TF_ROI_NO_UNROLL
       for (int32_t team = 0; team < teams; ++team) {
-        const Sums sums(shared_, team * work_.lanes + lane_);
+        const Sums sums(shared_, team * crew_.lanes + lane_);
         TF_ROI_UNROLL(x, kTileSide) {
           const auto values = sums.Get(y * kTileSide + x);
           TF_ROI_UNROLL(n, N) totals[x][n] += values[n];
@@ -175,7 +188,7 @@ class Gatherer {
       TF_ROI_UNROLL(x, kTileSide) {
         TF_ROI_UNROLL(pack, Channels::kPacks) {
           if (x < tile_.cells.x.size() && channels_[pack] < plan_.channels) {
-            Pack<T, kSize>::Of(totals[x] + pack).Store(to + pack * work_.lanes);
+            Pack<T, kSize>::Of(totals[x] + pack).Store(to + pack * crew_.lanes);
           }
         }
         to += plan_.channels;
@@ -203,10 +216,11 @@ class Gatherer {
   const Plan& plan_;
   const Work& work_;
   void* const shared_;
+  const Crew crew_;
   const Tile& tile_;
   const int32_t slice_, team_, lane_;
   const Channels channels_;
-  Visits<Rule>& visits_;
+  const Visits<Rule> visits_;
 };
 
 template <class T, bool kPacked, class Rule, bool kSensitive>
@@ -216,53 +230,46 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   extern __shared__ uint4 shared[];
   const Task task = work.tiling.BlockTask(call.plan);
   using Part = Gatherer<T, kPacked, Rule>;
-  Visits<Rule> visits(AddBytes(shared, blockDim.x * Rule::Sums::kThreadBytes),
-                      work.seats);
+  Crew crew = work.crew;
   if constexpr (kSensitive) {
     // Neighbouring threads take neighbouring bins, as the map's channels do.
-    Part(call, work, shared, visits, task.tile,
-         task.slice % work.channel_slices, threadIdx.x % work.teams,
-         threadIdx.x / work.teams)
-        .SortVisitsByBin(task.slice / work.channel_slices * work.teams);
+    Part(call, work, shared, crew, task.tile, task.slice % work.channel_slices,
+         threadIdx.x % crew.teams, threadIdx.x / crew.teams)
+        .SortVisitsByBin(task.slice / work.channel_slices * crew.teams);
   } else {
-    const uint32_t first = task.slice * work.passes;
-    TF_ROI_NO_UNROLL
-    for (uint32_t slice = first;
-         slice < Min(first + work.passes, work.channel_slices); ++slice) {
-      Part(call, work, shared, visits, task.tile, slice,
-           threadIdx.x / work.lanes, threadIdx.x % work.lanes)
-          .ShareOutVisits();
+    if (work.spares && work.index.IsCrowded(call.plan, task.tile)) {
+      crew = {crew.lanes / 2, crew.teams * 2};
+    } else if (task.slice >= work.channel_slices) {
+      return;
     }
+    Part(call, work, shared, crew, task.tile, task.slice,
+         threadIdx.x / crew.lanes, threadIdx.x % crew.lanes)
+        .ShareOutVisits();
   }
 }
 
-// A block's threads. Only one with a single team may take several passes.
-struct Crew {
-  int32_t lanes, teams, passes;
-};
+constexpr int32_t kEnoughTeams = 8;
 
 // Each team adds a copy to clear and to sum, so there are only as many as it
-// takes to fill the GPU.
+// takes to fill the GPU, or else a warp.
 Crew ChooseCrew(const Call& call, int32_t packs, int32_t most_threads) {
-  constexpr int64_t kMostTeams = 16, kThreadsPerProcessor = 2048;
+  constexpr int64_t kThreadsPerProcessor = 2048;
   const Plan& plan = call.plan;
   if (plan.position_sensitive) {
-    const int32_t threads = std::min(most_threads, 128);
-    const int32_t lanes = EvenPart(packs, kWarp);
-    return {lanes, EvenPart(plan.bins(), threads / lanes), 1};
+    const uint32_t lanes = EvenPart(packs, kWarp);
+    return {lanes,
+            uint32_t(EvenPart(plan.bins(),
+                              std::min(most_threads, 4 * kWarp) / lanes))};
   }
-  if (HasSparseTiles(call)) {
-    const int32_t lanes = EvenPart(packs, kWarp);
-    return {lanes, 1, EvenPart(CeilDiv(packs, lanes), 2)};
-  }
-  const int32_t teams =
-      std::min(CeilDiv(call.gpu.processors * kThreadsPerProcessor,
-                       Tiling(plan, packs).tasks()),
-               kMostTeams);
-  const int32_t lanes = EvenPart(packs, teams <= 2 ? 2 * kWarp : kWarp);
-  const int32_t threads = std::min(CeilDiv(lanes * teams, kWarp) * kWarp,
-                                   std::min(most_threads, 512));
-  return {lanes, std::min<int32_t>(threads / lanes, kMostTeams), 1};
+  const int32_t wanted =
+      std::min<int64_t>(CeilDiv(call.gpu.processors * kThreadsPerProcessor,
+                                Tiling(plan, packs).tasks()),
+                        kEnoughTeams);
+  const int32_t lanes = EvenPart(packs, wanted <= 2 ? 2 * kWarp : kWarp);
+  const int32_t warps = Clamp(lanes * wanted / kWarp, CeilDiv(lanes, kWarp),
+                              most_threads / kWarp);
+  return {uint32_t(lanes),
+          uint32_t(std::min(warps * kWarp / lanes, 2 * kEnoughTeams))};
 }
 
 template <class T, bool kPacked, class Rule, bool kSensitive = false>
@@ -271,7 +278,8 @@ cudaError_t Gather(const Call& call) {
   const Plan& plan = call.plan;
   TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel, call));
   const auto bytes = [&](int32_t threads, int32_t seats) -> size_t {
-    return threads * Rule::Sums::kThreadBytes + Visits<Rule>::Bytes(seats) +
+    return threads * Rule::Sums::kThreadBytes +
+           Visits<Rule>::Bytes(seats, seats) +
            (kSensitive ? seats * sizeof(int32_t) : 0);
   };
   int32_t most_threads = kMaxThreads;
@@ -282,21 +290,27 @@ cudaError_t Gather(const Call& call) {
 
   const int32_t packs = CeilDiv(plan.output_channels, Rule::Sums::N);
   const Crew crew = ChooseCrew(call, packs, most_threads);
-  const int32_t threads = CeilDiv(crew.lanes * crew.teams, kWarp) * kWarp;
-  const int32_t seats = CountSeats(plan, std::min(threads, 256));
-  const int32_t slices = CeilDiv(packs, crew.lanes);
-  Work work = {
-      Tiling(plan, kSensitive ? slices * CeilDiv(plan.bins(), crew.teams)
-                              : CeilDiv(slices, crew.passes)),
-      {},
-      RowFinder(plan.widths[0]),
-      uint32_t(slices),
-      uint32_t(crew.lanes),
-      uint32_t(crew.teams),
-      uint32_t(crew.passes),
-      seats,
-      bool(Rule::kGrid != Grid::kCells || !kPacked)};
-  TF_ROI_RETURN_IF_FAILED(BuildBoxIndex(call, seats, &work.index));
+  const int32_t threads =
+      CeilDiv<int32_t>(crew.lanes * crew.teams, kWarp) * kWarp;
+  const int32_t seats =
+      CountSeats(plan, std::min<int32_t>(threads, crew.teams * kWarp));
+  BoxIndex index;
+  TF_ROI_RETURN_IF_FAILED(BuildBoxIndex(call, seats, &index));
+  const bool spares = 1 && !kSensitive && index.words != nullptr &&
+                      crew.teams == kEnoughTeams && crew.lanes % 2 == 0;
+  const uint32_t slices = CeilDiv<uint32_t>(packs, crew.lanes);
+  const uint32_t blocks_per_slice =
+      kSensitive ? CeilDiv<uint32_t>(plan.bins(), crew.teams) : 1 + spares;
+  // Pooling's packs keep L2 busy enough as it is.
+  const bool prefetch = Rule::kGrid != Grid::kCells || !kPacked;
+  const Work work = {Tiling(plan, slices * blocks_per_slice),
+                     index,
+                     RowFinder(plan.widths[0]),
+                     crew,
+                     slices,
+                     seats,
+                     spares,
+                     prefetch};
   return Launch(kernel,
                 {work.tiling.grid(), dim3(threads), bytes(threads, seats)},
                 call, work);

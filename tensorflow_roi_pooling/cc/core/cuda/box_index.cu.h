@@ -56,6 +56,19 @@ struct BoxIndex {
       candidates[k] = bits;
     }
   }
+
+  // Whether hundreds of the first boxes, and most of an image's, may touch the
+  // tile. Every lane of a warp calls this.
+  TF_ROI_DEVICE bool IsCrowded(const Plan& plan, const Tile& tile) const {
+    const int32_t lane = threadIdx.x % kWarp;
+    uint32_t candidates[kBundle] = {};
+    if (lane < bundles) ReadCandidates(plan, tile, lane, candidates);
+    int32_t count = 0;
+    TF_ROI_UNROLL(k, kBundle) count += __popc(candidates[k]);
+    count = __shfl_sync(kAllLanes, RunningTotal(count, lane), kWarp - 1);
+    return count >= 256 && int64_t{2} * count * plan.batch >=
+                               Min(plan.num_boxes, kWarp * kBundleBoxes);
+  }
 };
 
 // Passes the rows of one image's boxes, and perhaps some bad ones. It has no

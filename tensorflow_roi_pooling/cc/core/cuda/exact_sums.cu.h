@@ -39,8 +39,11 @@ class ExactSums {
     const int32_t significand = bits - (place << 23);
     const int64_t units = int64_t{value < 0 ? -significand : significand} *
                           (1 << place % kDigitBits);
-    AddToDigit(sum, place / kDigitBits, units & ((1 << kDigitBits) - 1));
-    AddToDigit(sum, place / kDigitBits + 1, units >> kDigitBits);
+    int32_t* low = &digit(sum, place / kDigitBits);
+    const int32_t low_carry = AddToWord(low, units & ((1 << kDigitBits) - 1));
+    const int32_t high_carry = AddToWord(low + count_, units >> kDigitBits);
+    if (low_carry != 0) Carry(low + count_, count_, low_carry);
+    if (high_carry != 0) Carry(low + 2 * count_, count_, high_carry);
   }
 
   TF_ROI_DEVICE float Total(uint32_t sum) const {
@@ -71,13 +74,17 @@ class ExactSums {
     return digit(sum, kDigits);
   }
 
-  // The thread that makes a word wrap around carries what it lost.
-  TF_ROI_DEVICE void AddToDigit(uint32_t sum, uint32_t n, int32_t units) const {
-    TF_ROI_NO_UNROLL
-    for (; units != 0; ++n) {
-      const int64_t whole = int64_t{atomicAdd(&digit(sum, n), units)} + units;
-      units = (whole - static_cast<int32_t>(whole)) >> kDigitBits;
-    }
+  // Returns what the word lost by wrapping around, in units of the next digit.
+  TF_ROI_DEVICE static int32_t AddToWord(int32_t* word, int32_t units) {
+    const int64_t whole = int64_t{atomicAdd(word, units)} + units;
+    return (whole - static_cast<int32_t>(whole)) >> kDigitBits;
+  }
+
+  // Out of line, because a warp does not come together again after a loop with
+  // an atomic in it.
+  __device__ __noinline__ static void Carry(int32_t* word, uint32_t step,
+                                            int32_t units) {
+    for (; units != 0; word += step) units = AddToWord(word, units);
   }
 
   int32_t* const words_;

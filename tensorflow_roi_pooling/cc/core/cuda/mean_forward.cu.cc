@@ -38,7 +38,7 @@ struct alignas(16) Batch {
 struct Patches {
   int32_t rows, columns;  // Of bins in one.
   int32_t across, per_box;
-  uint32_t prefetch_bytes;
+  uint32_t prefetch_bytes, map_bytes;
   int32_t taps_per_row, taps_per_column;  // Whole batches.
 };
 
@@ -66,8 +66,8 @@ TF_ROI_DEVICE int32_t ListTaps(const Plan& plan, Grid grid, Axis axis,
   return count;
 }
 
-// Reduces rows of cells across x, kLoads taps at a time. Only the first kLoads
-// are kept in registers. There must be at least one.
+// Reduces rows of cells across x, kLoads taps at a time. There must be at least
+// one. Fewer than a whole batch leave room to keep the taps in registers.
 template <class T, int N, int kLoads>
 class RowReducer {
  public:
@@ -76,23 +76,26 @@ class RowReducer {
   TF_ROI_DEVICE RowReducer(const char* cells, const Tap<Sum>* taps,
                            int32_t count)
       : cells_(Pinned(cells)), taps_(taps), count_(count) {
-    TF_ROI_UNROLL(k, kLoads) first_[k] = taps[k];
+    TF_ROI_UNROLL(k, kLoads) kept_[k] = taps[k];
   }
 
   template <int kRows>
   TF_ROI_DEVICE void Reduce(const uint32_t (&rows)[kRows],
                             Sum* const (&sums)[kRows]) const {
-    Add<true>(rows, first_, count_, sums);
+    TF_ROI_UNROLL(row, kRows)
+      TF_ROI_UNROLL(n, N) sums[row][n] = 0;
+    if constexpr (kLoads < kBatch) return Add(rows, kept_, count_, sums);
+    int32_t done = 0;
     TF_ROI_NO_UNROLL
-    for (int32_t done = kBatch; kLoads == kBatch && done < count_;
-         done += kBatch) {
+    do {
       const auto batch = *reinterpret_cast<const Batch<Sum>*>(taps_ + done);
-      Add<false>(rows, batch.taps, count_ - done, sums);
-    }
+      Add(rows, batch.taps, count_ - done, sums);
+      done += kBatch;
+    } while (done < count_);
   }
 
  private:
-  template <bool kFirst, int kRows>
+  template <int kRows>
   TF_ROI_DEVICE void Add(const uint32_t (&rows)[kRows], const Tap<Sum>* taps,
                          int32_t count, Sum* const (&sums)[kRows]) const {
     Pack<T, N> loaded[kRows][kLoads];
@@ -107,8 +110,7 @@ class RowReducer {
       if (k > 0 && k >= count) continue;
       TF_ROI_UNROLL(row, kRows)
         TF_ROI_UNROLL(n, N) {
-          sums[row][n] = Fma(taps[k].weight, loaded[row][k][n],
-                             kFirst && k == 0 ? 0 : sums[row][n]);
+          sums[row][n] = Fma(taps[k].weight, loaded[row][k][n], sums[row][n]);
         }
     }
   }
@@ -116,7 +118,7 @@ class RowReducer {
   const char* const cells_;
   const Tap<Sum>* const taps_;
   const int32_t count_;
-  Tap<Sum> first_[kLoads];
+  Tap<Sum> kept_[kLoads];
 };
 
 template <class T, int N, int kLoads>
@@ -165,13 +167,25 @@ TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
   }
 }
 
+// The first blocks each start to fetch `prefetch_bytes` of the map into L2.
+TF_ROI_DEVICE void PrefetchMap(const Call& call, const Patches& patches,
+                               uint32_t thread) {
+  const uint64_t first =
+      (uint64_t{blockIdx.y} * gridDim.x + blockIdx.x) * patches.prefetch_bytes;
+  const uint64_t end =
+      Min<uint64_t>(first + patches.prefetch_bytes, patches.map_bytes);
+  TF_ROI_NO_UNROLL
+  for (uint64_t byte = first + thread * kCacheLineBytes; byte < end;
+       byte += (blockDim.x * blockDim.y - kWarp) * kCacheLineBytes) {
+    Prefetch(AddBytes(call.maps[0], byte));
+  }
+}
+
 template <class T, int N>
-__global__ void __launch_bounds__(kMaxThreads, N == 8 ? 3 : 4)
+__global__ void __launch_bounds__(kMaxThreads, 4)
     MeanKernel(const Call call, const Patches patches) {
   const Plan& plan = call.plan;
   __shared__ Tables<SumOf<T>> tables;
-  if (patches.prefetch_bytes)
-    PrefetchShare(call.maps[0], patches.prefetch_bytes);
   int32_t row = blockIdx.x, top = 0, left = 0;
   if (patches.per_box > 1) {
     const uint32_t patch = blockIdx.x % patches.per_box;
@@ -212,6 +226,8 @@ __global__ void __launch_bounds__(kMaxThreads, N == 8 ? 3 : 4)
     const int32_t loads = 2 + __any_sync(kAllLanes, is_x && count > 2) +
                           __any_sync(kAllLanes, is_x && count > 3);
     if (lane == 0) tables.loads = loads;
+  } else if (patches.prefetch_bytes > 0) {
+    PrefetchMap(call, patches, lane - kWarp);
   }
   direct = __syncthreads_or(direct);
   if (threadIdx.y >= columns) return;
@@ -271,7 +287,7 @@ cudaError_t MeanForward(const Call& call) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     const int32_t packs = plan.output_channels / N;
-    Patches patches;
+    Patches patches = {};
     patches.columns = EvenPart(plan.bins_x, kPatchSide);
     // Narrower slices keep more of a large map in L2.
     const int64_t bytes = plan.ImageOffset(0, plan.batch) * sizeof(T);
@@ -285,15 +301,18 @@ cudaError_t MeanForward(const Call& call) {
     patches.per_box = patches.across * CeilDiv(plan.bins_y, patches.rows);
     patches.taps_per_row = kTaps / kBatch / patches.rows * kBatch;
     patches.taps_per_column = kTaps / kBatch / patches.columns * kBatch;
-    // A small map, of which the boxes read much, is fetched during the set-up.
-    patches.prefetch_bytes =
-        bytes <= std::min<int64_t>(kSmallMapBytes,
-                                   plan.BinOffset(plan.num_boxes, 0, 0) * 64)
-            ? bytes
-            : 0;
     Shape shape;
     shape.block = dim3(lanes, patches.columns);
     shape.grid = dim3(plan.num_boxes * patches.per_box, CeilDiv(packs, lanes));
+    // A small map, of which the boxes read much, is fetched during the set-up.
+    if (bytes <= std::min<int64_t>(kSmallMapBytes,
+                                   plan.BinOffset(plan.num_boxes, 0, 0) * 64)) {
+      const int64_t blocks = std::min<int64_t>(
+          int64_t{shape.grid.x} * shape.grid.y, 4 * call.gpu.processors);
+      patches.map_bytes = bytes;
+      patches.prefetch_bytes =
+          CeilDiv(bytes, blocks * kCacheLineBytes) * kCacheLineBytes;
+    }
     return Launch(MeanKernel<T, N>, shape, call, patches);
   });
 }

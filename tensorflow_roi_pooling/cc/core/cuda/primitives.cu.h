@@ -68,6 +68,13 @@ TF_ROI_DEVICE T* PinnedShared(T* address) {
   return static_cast<T*>(__cvta_shared_to_generic(bits));
 }
 
+// Stops the compiler from working out, before a loop, all that follows from
+// `value`, and so from filling the registers with it.
+TF_ROI_DEVICE int32_t Fresh(int32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 template <class T>
 TF_ROI_DEVICE T* AddBytes(T* address, uint64_t bytes) {
   using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
@@ -85,20 +92,6 @@ TF_ROI_DEVICE void PrefetchElements(const void* tensor, int64_t first,
   TF_ROI_NO_UNROLL
   for (int32_t n = 0; n < count; n += kCacheLineBytes / sizeof(Element)) {
     Prefetch(elements + n);
-  }
-}
-
-// The grid's blocks share out `bytes` and start to fetch them into L2.
-TF_ROI_DEVICE void PrefetchShare(const void* tensor, uint32_t bytes) {
-  const uint32_t blocks = gridDim.x * gridDim.y,
-                 threads = blockDim.x * blockDim.y;
-  const uint32_t lines = (bytes / kCacheLineBytes + blocks - 1) / blocks;
-  const uint32_t first = (blockIdx.y * gridDim.x + blockIdx.x) * lines;
-  TF_ROI_NO_UNROLL
-  for (uint32_t n = threads - 1 - (threadIdx.y * blockDim.x + threadIdx.x);
-       n < lines; n += threads) {
-    if (first + n < bytes / kCacheLineBytes)
-      Prefetch(AddBytes(tensor, (first + n) * kCacheLineBytes));
   }
 }
 

@@ -18,13 +18,13 @@ namespace {
 constexpr int kLeastArchitecture = 80;
 constexpr int kBins = 16;
 constexpr int kPack = kWide<__half>;
-constexpr int kWarpChannels = 16 * kPack;
-constexpr int kMaxWarps = 2;
+constexpr int kWarpChannels = 8 * kPack;
+constexpr int kMaxWarps = 4;
 
 struct Work {
   Tiling tiling;
   BoxIndex index;
-  int32_t seats;
+  int32_t seats, slots;
   int32_t passes;  // The slices that a warp takes in turn.
 };
 
@@ -50,9 +50,9 @@ TF_ROI_DEVICE void MultiplyAdd(const uint32_t (&a)[4], const uint32_t (&b)[2],
 }
 
 // One thread's part of a warp's product. The instruction sees the warp as eight
-// groups of four members. A thread has packs `group` and `group + 8` of the
-// warp's channels. It loads them for every fourth bin, and sums them for cells
-// 2 * member and the next, in each half of the tile.
+// groups of four members. A thread has pack `group` of the warp's channels. It
+// loads that for every fourth bin, and sums it for cells 2 * member and the
+// next, in each half of the tile.
 template <class T, class Rule>
 class Product {
  public:
@@ -60,57 +60,31 @@ class Product {
       : call_(call), channel_(first_channel + group() * kPack) {}
 
   // Every thread of the warp calls this.
-  TF_ROI_DEVICE void Add(const Visits<Rule>& visits, Range slots) {
-    Channels bins[4][2];
-    TF_ROI_UNROLL(k, 4) {
-      const int32_t slot = Min(slots.begin + member() + 4 * k, slots.end - 1);
-      TF_ROI_UNROLL(pack, 2) bins[k][pack] = Load(visits, slot, pack);
-    }
-    uint32_t weights[2][kParts][2];
-    TF_ROI_UNROLL(half, 2) SplitWeights(visits, slots, half, weights[half]);
-    // A weight of 0 would carry a NaN or an infinity to the whole tile.
-    if (!__all_sync(kAllLanes, AreFinite(bins))) return AddEach(visits, slots);
-
-    TF_ROI_UNROLL(n, kPack) {
-      uint32_t gradients[4];
-      TF_ROI_UNROLL(word, 4) {
-        const int k = word / 2 * 2, pack = word % 2;
-        gradients[word] = __byte_perm(bins[k][pack].words[n / 2],
-                                      bins[k + 1][pack].words[n / 2],
-                                      n % 2 ? 0x7632 : 0x5410);
-      }
-      TF_ROI_UNROLL(half, 2) {
-        // Tensor cores round towards zero, so they get no long sum.
-        float product[4] = {};
-        TF_ROI_UNROLL(part, kParts) {
-          MultiplyAdd<T>(gradients, weights[half][kParts - 1 - part], product);
-        }
-        TF_ROI_UNROLL(k, 4) {
-          float& sum = sums_[2 * half + k % 2][k / 2][n];
-          sum = Fma(product[k], 1 / kScale, sum);
-        }
-      }
+  TF_ROI_DEVICE void Add(const Visits<Rule>& visits, int32_t slots) {
+    TF_ROI_NO_UNROLL
+    for (int32_t slot = 0; slot < slots; slot += kBins) {
+      AddBins(visits, {slot, Min(slot + kBins, slots)});
     }
   }
 
   TF_ROI_DEVICE void Store(const Tile& tile) const {
     const Plan& plan = call_.plan;
-    T* gradient = TileGradient<T>(call_, tile) + channel_;
+    if (channel_ >= plan.channels) return;
+    const int32_t y = Cell(0) / kTileSide, x = Cell(0) % kTileSide;
+    const int64_t row = int64_t{plan.widths[tile.map]} * plan.channels;
+    T* first = Pinned(TileGradient<T>(call_, tile) + y * row +
+                      int64_t{x} * plan.channels + channel_);
     TF_ROI_UNROLL(k, 4) {
-      const int32_t y = Cell(k) / kTileSide, x = Cell(k) % kTileSide;
-      if (y >= tile.cells.y.size() || x >= tile.cells.x.size()) continue;
-      T* to =
-          gradient + (int64_t{y} * plan.widths[tile.map] + x) * plan.channels;
-      TF_ROI_UNROLL(pack, 2) {
-        if (channel_ + pack * kPackStep >= plan.channels) continue;
-        Channels::Of(sums_[k][pack]).Store(to + pack * kPackStep);
+      const int down = k / 2 * 2, across = k % 2;
+      if (y + down < tile.cells.y.size() && x + across < tile.cells.x.size()) {
+        Channels::Of(sums_[k]).Store(first + down * row +
+                                     across * plan.channels);
       }
     }
   }
 
  private:
   using Channels = Pack<T, kPack>;
-  static constexpr int kPackStep = kWarpChannels / 2;
   static constexpr bool kHalf = std::is_same_v<T, __half>;
   // They hold 22 and 24 bits of a weight.
   static constexpr int kParts = kHalf ? 2 : 3;
@@ -123,12 +97,44 @@ class Product {
     return k / 2 * 8 + 2 * member() + k % 2;
   }
 
+  TF_ROI_DEVICE void AddBins(const Visits<Rule>& visits, Range slots) {
+    Channels bins[4];
+    TF_ROI_UNROLL(k, 4) {
+      bins[k] =
+          Load(visits, Min(slots.begin + member() + 4 * k, slots.end - 1));
+    }
+    uint32_t weights[2][kParts][2];
+    TF_ROI_UNROLL(half, 2) SplitWeights(visits, slots, half, weights[half]);
+    // A weight of 0 would carry a NaN or an infinity to the whole tile.
+    if (!__all_sync(kAllLanes, AreFinite(bins))) return AddEach(visits, slots);
+
+    TF_ROI_UNROLL(n, Channels::kWords) {
+      // Two bins to a word, instead of two channels.
+      uint32_t gradients[4];
+      TF_ROI_UNROLL(word, 4) {
+        const int k = word / 2 * 2;
+        gradients[word] = __byte_perm(bins[k].words[n], bins[k + 1].words[n],
+                                      word % 2 ? 0x7632 : 0x5410);
+      }
+      TF_ROI_UNROLL(half, 2) {
+        // Tensor cores round towards zero, so they get no long sum.
+        float product[4] = {};
+        TF_ROI_UNROLL(part, kParts) {
+          MultiplyAdd<T>(gradients, weights[half][kParts - 1 - part], product);
+        }
+        TF_ROI_UNROLL(k, 4) {
+          float& sum = sums_[2 * half + k % 2][2 * n + k / 2];
+          sum = Fma(product[k], 1 / kScale, sum);
+        }
+      }
+    }
+  }
+
   // In place of a pack past the end, the last.
-  TF_ROI_DEVICE Channels Load(const Visits<Rule>& visits, int32_t slot,
-                              int pack) const {
-    return Channels::Load(
-        static_cast<const T*>(call_.grad_output) + visits.offset(slot) +
-        Min(channel_ + pack * kPackStep, call_.plan.channels - kPack));
+  TF_ROI_DEVICE Channels Load(const Visits<Rule>& visits, int32_t slot) const {
+    return Channels::Load(static_cast<const T*>(call_.grad_output) +
+                          visits.offset(slot) +
+                          Min(channel_, call_.plan.channels - kPack));
   }
 
   // Those of this thread's bins on cell `group` of one half of the tile.
@@ -151,17 +157,17 @@ class Product {
     }
   }
 
-  TF_ROI_DEVICE static bool AreFinite(const Channels (&bins)[4][2]) {
+  TF_ROI_DEVICE static bool AreFinite(const Channels (&bins)[4]) {
 #if TF_ROI_ARCH >= 800
     using Pair = std::conditional_t<kHalf, __half2, __nv_bfloat162>;
     const Pair zero = BitCast<Pair>(0u);
     Pair products[2] = {zero, zero};
-    TF_ROI_UNROLL(k, 4)
-      TF_ROI_UNROLL(word, Channels::kWords)
-        TF_ROI_UNROLL(pack, 2) {
-          products[pack] = __hfma2(BitCast<Pair>(bins[k][pack].words[word]),
-                                   zero, products[pack]);
-        }
+    TF_ROI_UNROLL(k, 4) {
+      TF_ROI_UNROLL(n, Channels::kWords) {
+        products[n % 2] =
+            __hfma2(BitCast<Pair>(bins[k].words[n]), zero, products[n % 2]);
+      }
+    }
     return __hbeq2(products[0], products[1]);
 #else
     return false;
@@ -172,14 +178,11 @@ class Product {
     TF_ROI_NO_UNROLL
     for (int32_t slot = slots.begin; slot < slots.end; ++slot) {
       const Rule& rule = visits.rule(slot);
-      TF_ROI_UNROLL(pack, 2) {
-        const Channels gradient = Load(visits, slot, pack);
-        TF_ROI_UNROLL(k, 4) {
-          if (!rule.Reaches(Cell(k))) continue;
-          TF_ROI_UNROLL(n, kPack) {
-            float& sum = sums_[k][pack][n];
-            sum = Fma(rule.weight(Cell(k)), gradient[n], sum);
-          }
+      const Channels gradient = Load(visits, slot);
+      TF_ROI_UNROLL(k, 4) {
+        if (!rule.Reaches(Cell(k))) continue;
+        TF_ROI_UNROLL(n, kPack) {
+          sums_[k][n] = Fma(rule.weight(Cell(k)), gradient[n], sums_[k][n]);
         }
       }
     }
@@ -187,11 +190,11 @@ class Product {
 
   const Call& call_;
   const int32_t channel_;
-  float sums_[4][2][kPack] = {};  // By cell, pack and channel.
+  float sums_[4][kPack] = {};  // By cell and channel.
 };
 
 template <class T, class Rule>
-__global__ void __launch_bounds__(kMaxWarps* kWarp, 6)
+__global__ void __launch_bounds__(kMaxWarps* kWarp, 5)
     ProductKernel(const Call call, const Work work) {
   const Plan& plan = call.plan;
   if (!work.tiling.BlockHasTask()) return;
@@ -200,22 +203,33 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 6)
   const int32_t step = blockDim.x / kWarp * kWarpChannels;
   const int32_t begin = task.slice * work.passes * step;
   const int32_t end = begin + Min(work.passes * step, plan.channels - begin);
-  Visits<Rule> visits(shared, work.seats);
+  const Visits<Rule> visits(shared, work.seats, work.slots);
+  int32_t listed = 0;
+  bool whole = false;  // Whether the list holds all the tile's bins.
   TF_ROI_NO_UNROLL
   for (int32_t first = begin; first < end; first += step) {
     Product<T, Rule> product(call, first + threadIdx.x / kWarp * kWarpChannels);
-    visits.ForEachRound(
-        plan, work.index, task.tile, AllBins(plan),
-        [&](const Visit&, int64_t offset) {
-          PrefetchElements<T>(call.grad_output, offset + first, end - first);
-        },
-        [&](int32_t slots) {
-          TF_ROI_NO_UNROLL
-          for (int32_t slot = 0; slot < slots; slot += kBins) {
-            product.Add(visits, {slot, Min(slot + kBins, slots)});
-          }
-        });
-    product.Store(task.tile);
+    if (!whole) {
+      whole = true;
+      listed = 0;
+      visits.ForEachRound(
+          plan, work.index, task.tile, AllBins(plan),
+          [&](const Visit&, int64_t offset) {
+            PrefetchElements<T>(call.grad_output, offset + first, end - first);
+          },
+          [&](int32_t count, auto list) {
+            if (listed + count > work.slots) {
+              product.Add(visits, listed);
+              whole = false;
+              listed = 0;
+              __syncthreads();
+            }
+            list(listed);
+            listed += count;
+          });
+    }
+    product.Add(visits, listed);
+    product.Store(Fresh(task.tile));
   }
 }
 
@@ -226,14 +240,16 @@ cudaError_t Multiply(const Call& call) {
   const int32_t slices = CeilDiv(plan.channels, kWarpChannels);
   const int32_t passes = EvenPart(slices, HasSparseTiles(call) ? 2 : 1);
   const int32_t warps = EvenPart(CeilDiv(slices, passes), kMaxWarps);
+  const int32_t seats = CountSeats(plan, warps * kWarp);
   Work work = {Tiling(plan, CeilDiv(slices, warps * passes)),
                {},
-               CountSeats(plan, warps * kWarp),
+               seats,
+               passes > 1 ? 3 : 1 * seats,
                passes};
   TF_ROI_RETURN_IF_FAILED(BuildBoxIndex(call, work.seats, &work.index));
   return Launch(ProductKernel<T, Rule>,
                 {work.tiling.grid(), dim3(warps * kWarp),
-                 size_t(Visits<Rule>::Bytes(work.seats))},
+                 size_t(Visits<Rule>::Bytes(seats, work.slots))},
                 call, work);
 }
 
@@ -257,7 +273,7 @@ bool SuitsProductBackward(const Call& call) {
   // A new GPU may be running code that was compiled for an old one.
   cudaFuncAttributes compiled;
   return ElementBytes(call.dtype) == 2 && !call.plan.maximum &&
-         HasManyTiles(call) && call.plan.channels >= kWarpChannels / 2 &&
+         HasManyTiles(call) && call.plan.channels >= kWarpChannels &&
          AllowsWidePacks(call) &&
          cudaFuncGetAttributes(
              &compiled,

@@ -8,6 +8,7 @@
 #include "tensorflow_roi_pooling/cc/core/cuda/box_index.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/crossing.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/exact_sums.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/spread_rules.cu.h"
 
 namespace tf_roi::cuda {
 namespace {
@@ -42,9 +43,53 @@ TF_ROI_DEVICE uint32_t MarkBoxes(const Plan& plan, int32_t image) {
   return marks;
 }
 
+// Starts to fetch the first few lines of some rows of a box's bins.
+template <class T>
+TF_ROI_DEVICE void PrefetchBins(const Call& call, int32_t row, Range bins) {
+  const int64_t first = call.plan.BinOffset(row, bins.begin, 0);
+  const int32_t count =
+      Min<int32_t>(call.plan.BinOffset(0, bins.size(), 0), 256);
+  PrefetchElements<T>(call.grad_output, first, count);
+  if (call.winners == nullptr) return;
+  call.narrow_winners() ? PrefetchElements<uint16_t>(call.winners, first, count)
+                        : PrefetchElements<int32_t>(call.winners, first, count);
+}
+
+// Every lane of the warp calls this, and they keep in step. Calls
+// add(y, x, weight) for those of `cells` that the bin reads.
+template <class Add>
+TF_ROI_DEVICE void ForEachWeight(const Plan& plan, const Visit& visit,
+                                 const Rect& cells, Add add) {
+  int32_t top = cells.empty() ? cells.y.end : cells.y.begin,
+          left = cells.x.begin;
+  TF_ROI_NO_UNROLL
+  while (__any_sync(kAllLanes, top < cells.y.end)) {
+    const Rect part =
+        cells.Clip({{top, top + kTileSide}, {left, left + kTileSide}});
+    SideWeights<float> down(plan, Grid::kSamples, visit.box.y, visit.i, part.y);
+    const SideWeights<float> across(plan, Grid::kSamples, visit.box.x, visit.j,
+                                    part.x);
+    TF_ROI_NO_UNROLL
+    for (int32_t y = top; __any_sync(kAllLanes, y < part.y.end); ++y) {
+      TF_ROI_UNROLL(k, kTileSide) {
+        if (y < part.y.end && left + k < part.x.end && down.weights[0] != 0 &&
+            across.weights[k] != 0) {
+          add(y, left + k, down.weights[0] * across.weights[k]);
+        }
+        __syncwarp();
+      }
+      TF_ROI_UNROLL(k, kTileSide - 1) down.weights[k] = down.weights[k + 1];
+    }
+    left += kTileSide;
+    if (left >= cells.x.end) top += kTileSide, left = cells.x.begin;
+  }
+}
+
+// Every lane of the warp calls this. One that is not `active` adds nothing.
 template <class T, Grid kGrid>
 TF_ROI_DEVICE void SpreadBin(const Call& call, const Rect& tile,
-                             const Visit& visit, const ExactSums& sums) {
+                             const Visit& visit, bool active,
+                             const ExactSums& sums) {
   const Plan& plan = call.plan;
   const auto& [box, row, i, j] = visit;
   const auto first_sum = [&](int32_t y, int32_t x) {
@@ -60,24 +105,24 @@ TF_ROI_DEVICE void SpreadBin(const Call& call, const Rect& tile,
                                        offset)[0];
     if (kGrid == Grid::kCells) LoadWinners<1>(call, offset, &winners[c]);
   }
+  const Rect cells = Footprint(kGrid, box, {{i, i + 1}, {j, j + 1}})
+                         .Clip(active ? tile : Rect{});
   if constexpr (kGrid == Grid::kCells) {
-    const Rect cells =
-        Footprint(kGrid, box, {{i, i + 1}, {j, j + 1}}).Clip(tile);
     TF_ROI_UNROLL(c, kMostChannels) {
       const uint32_t code = winners[c], width = box.x.size;
       const int32_t y = code / width, x = code % width;
       if (c < plan.channels && cells.y.Contains(y) && cells.x.Contains(x)) {
         sums.Add(first_sum(y, x) + c, gradients[c]);
       }
+      __syncwarp();
     }
   } else {
-    ForEachCell<float>(plan, kGrid, false, box, i, j, tile,
-                       [&](int32_t y, int32_t x, float weight, int32_t) {
-                         TF_ROI_UNROLL(c, kMostChannels) {
-                           if (c >= plan.channels) break;
-                           sums.Add(first_sum(y, x) + c, weight * gradients[c]);
-                         }
-                       });
+    ForEachWeight(plan, visit, cells, [&](int32_t y, int32_t x, float weight) {
+      TF_ROI_UNROLL(c, kMostChannels) {
+        if (c < plan.channels)
+          sums.Add(first_sum(y, x) + c, weight * gradients[c]);
+      }
+    });
   }
 }
 
@@ -105,6 +150,7 @@ __global__ void __launch_bounds__(kThreads, 2)
         Entry& entry = list.entries[atomicAdd(&list.count, 1) - listed];
         entry.crossing.Set(box, row, bins);
         entry.bins = bins.y.size() * bins.x.size();
+        PrefetchBins<T>(call, row, bins.y);
       }
     }
     __syncthreads();
@@ -115,9 +161,10 @@ __global__ void __launch_bounds__(kThreads, 2)
       TF_ROI_NO_UNROLL
       for (; entry < end && rank >= entry->bins; ++entry) rank -= entry->bins;
       if (__all_sync(kAllLanes, entry == end)) break;
-      if (entry == end) continue;
-      SpreadBin<T, kGrid>(call, tile.cells,
-                          entry->crossing.Get(plan, tile, rank), sums);
+      const bool active = entry < end;
+      const Visit visit = (active ? entry : list.entries)
+                              ->crossing.Get(plan, tile, active ? rank : 0);
+      SpreadBin<T, kGrid>(call, tile.cells, visit, active, sums);
     }
   }
 

@@ -16,6 +16,13 @@ struct Tile {
   Rect cells;
 };
 
+TF_ROI_DEVICE Tile Fresh(const Tile& tile) {
+  const auto [y, x] = tile.cells;
+  return {Fresh(tile.map),
+          Fresh(tile.image),
+          {{Fresh(y.begin), Fresh(y.end)}, {Fresh(x.begin), Fresh(x.end)}}};
+}
+
 TF_ROI_DEVICE int32_t CellInTile(const Rect& tile, int32_t y, int32_t x) {
   return (y - tile.y.begin) * kTileSide + (x - tile.x.begin);
 }

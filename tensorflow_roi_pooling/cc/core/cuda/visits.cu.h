@@ -39,60 +39,58 @@ TF_ROI_DEVICE int32_t NthSetBit(const uint32_t (&words)[BoxIndex::kBundle],
   return word * kWarp + place;
 }
 
-// Every thread of a block makes one, over Bytes(seats) of shared memory.
+// Every thread of a block makes one, over Bytes(seats, slots) of shared memory.
+// The list has `slots` places, and at least one for each seat.
 template <class Rule>
 class Visits {
  public:
-  TF_ROI_SHARED static int32_t Bytes(int32_t seats) {
-    return seats * (sizeof(Rule) + sizeof(int64_t) + sizeof(Seat));
+  TF_ROI_SHARED static int32_t Bytes(int32_t seats, int32_t slots) {
+    return slots * (sizeof(Rule) + sizeof(int64_t)) + seats * sizeof(Seat);
   }
 
-  TF_ROI_DEVICE Visits(void* shared, int32_t seats)
+  TF_ROI_DEVICE Visits(void* shared, int32_t seats, int32_t slots)
       : count_(seats),
         rules_(static_cast<Rule*>(shared)),
-        offsets_(reinterpret_cast<int64_t*>(rules_ + seats)),
-        seats_(reinterpret_cast<Seat*>(offsets_ + seats)) {}
+        offsets_(reinterpret_cast<int64_t*>(rules_ + slots)),
+        seats_(reinterpret_cast<Seat*>(offsets_ + slots)) {}
 
   TF_ROI_DEVICE const Rule& rule(int32_t slot) const { return rules_[slot]; }
   // Of the bin, in the upstream gradient.
   TF_ROI_DEVICE int64_t offset(int32_t slot) const { return offsets_[slot]; }
 
-  // Goes through `bins` of every box, always in the same order. The thread that
-  // fills a slot calls notice(visit, offset). Then all call take(slots).
-  // A further call must be for the same bins: a list of one round is reused.
+  // Goes through `bins` of every box, always in the same order. For each round,
+  // all threads call take(count, list). That calls list(first_slot), which
+  // fills `count` slots and waits for the block. The thread that fills a slot
+  // calls notice(visit, offset).
   template <class Notice, class Take>
   TF_ROI_DEVICE void ForEachRound(const Plan& plan, const BoxIndex& index,
                                   const Tile& tile, const Rect& bins,
-                                  Notice notice, Take take) {
-    if (rounds_ == 1) take(last_slots_);
-    if (rounds_ == 0 || rounds_ == 1) return;
-    rounds_ = 0;
+                                  Notice notice, Take take) const {
     ForEachCandidate(plan, index, tile, [&](int32_t row) {
       int32_t crossed = 0;
       if (row >= 0) {
         const Box box = ReadBox(plan, Rule::kGrid, row);
-        const Rect over = BinsOver(Rule::kGrid, box, bins, tile);
+        const Rect over = BinsOver(Rule::kGrid, box, bins, Fresh(tile));
         own().crossing.Set(box, row, over);
         crossed = over.y.size() * over.x.size();
       }
       const int32_t total = Number<&Seat::visits_end>(crossed);
       TF_ROI_NO_UNROLL
       for (int32_t first = 0; first < total; first += count_) {
-        const int32_t slots = Min(total - first, count_), slot = threadIdx.x;
-        if (slot < slots) {
-          const Owner owner = Find<&Seat::visits_end>(first + slot);
-          const Visit visit =
-              seats_[owner.seat].crossing.Get(plan, tile, owner.rank);
-          const int64_t offset = plan.BinOffset(visit.row, visit.i, visit.j);
-          offsets_[slot] = offset;
-          notice(visit, offset);
-          rules_[slot].Prepare(plan, visit.box, visit.i, visit.j, tile.cells);
-        }
-        __syncthreads();
-        take(slots);
-        __syncthreads();
-        rounds_ = Min(rounds_ + 1, 2);
-        last_slots_ = slots;
+        const int32_t count = Min(total - first, count_);
+        take(count, [&](int32_t first_slot) {
+          if (threadIdx.x < count) {
+            const Owner owner = Find<&Seat::visits_end>(first + threadIdx.x);
+            const Visit visit =
+                seats_[owner.seat].crossing.Get(plan, Fresh(tile), owner.rank);
+            const int32_t slot = first_slot + threadIdx.x;
+            offsets_[slot] = plan.BinOffset(visit.row, visit.i, visit.j);
+            notice(visit, offsets_[slot]);
+            rules_[slot].Prepare(plan, visit.box, visit.i, visit.j,
+                                 Fresh(tile).cells);
+          }
+          __syncthreads();
+        });
       }
     });
   }
@@ -150,13 +148,13 @@ class Visits {
   template <class Take>
   TF_ROI_DEVICE void ForEachCandidate(const Plan& plan, const BoxIndex& index,
                                       const Tile& tile, Take take) const {
-    if (index.words == nullptr) MarkOwnImage(plan, tile);
+    if (index.words == nullptr) MarkOwnImage(plan, Fresh(tile));
     TF_ROI_NO_UNROLL
     for (int32_t bundle = 0; bundle < index.bundles; bundle += count_) {
       int32_t candidates = 0;
       if (seated() && bundle + threadIdx.x < index.bundles) {
         if (index.words != nullptr) {
-          index.ReadCandidates(plan, tile, bundle + threadIdx.x,
+          index.ReadCandidates(plan, Fresh(tile), bundle + threadIdx.x,
                                own().candidates);
         }
         TF_ROI_UNROLL(n, BoxIndex::kBundle) {
@@ -203,7 +201,6 @@ class Visits {
   Rule* const rules_;
   int64_t* const offsets_;
   Seat* const seats_;
-  int32_t rounds_ = -1, last_slots_ = 0;
 };
 
 }  // namespace tf_roi::cuda
