@@ -67,18 +67,37 @@ class Product {
     }
   }
 
-  TF_ROI_DEVICE void Store(const Tile& tile) const {
-    const Plan& plan = call_.plan;
-    if (channel_ >= plan.channels) return;
-    const int32_t y = Cell(0) / kTileSide, x = Cell(0) % kTileSide;
-    const int64_t row = int64_t{plan.widths[tile.map]} * plan.channels;
-    T* first = Pinned(TileGradient<T>(call_, tile) + y * row +
-                      int64_t{x} * plan.channels + channel_);
-    TF_ROI_UNROLL(k, 4) {
-      const int down = k / 2 * 2, across = k % 2;
-      if (y + down < tile.cells.y.size() && x + across < tile.cells.x.size()) {
-        Channels::Of(sums_[k]).Store(first + down * row +
-                                     across * plan.channels);
+  // Where a thread's four cells lie, which is the same for every slice.
+  struct Cells {
+    T* first;
+    int64_t row_step;
+    uint32_t inside = 0;
+
+    TF_ROI_DEVICE Cells(const Call& call, const Tile& tile) {
+      const Plan& plan = call.plan;
+      const int32_t y = Cell(0) / kTileSide, x = Cell(0) % kTileSide;
+      const int64_t row = int64_t{plan.widths[tile.map]} * plan.channels;
+      first = Pinned(TileGradient<T>(call, tile) + y * row +
+                     int64_t{x} * plan.channels);
+      row_step = 2 * row;
+      TF_ROI_UNROLL(k, 4) {
+        inside |= (y + k / 2 * 2 < tile.cells.y.size() &&
+                   x + k % 2 < tile.cells.x.size())
+                  << k;
+      }
+      inside = Fresh(inside);
+    }
+  };
+
+  TF_ROI_DEVICE void Store(const Cells& cells) const {
+    const int32_t channels = call_.plan.channels;
+    if (channel_ >= channels) return;
+    TF_ROI_UNROLL(down, 2) {
+      T* row = Pinned(cells.first + channel_ + down * cells.row_step);
+      TF_ROI_UNROLL(across, 2) {
+        const int k = 2 * down + across;
+        if (cells.inside >> k & 1)
+          Channels::Of(sums_[k]).Store(row + across * channels);
       }
     }
   }
@@ -204,6 +223,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 5)
   const int32_t begin = task.slice * work.passes * step;
   const int32_t end = begin + Min(work.passes * step, plan.channels - begin);
   const Visits<Rule> visits(shared, work.seats, work.slots);
+  const typename Product<T, Rule>::Cells cells(call, task.tile);
   int32_t listed = 0;
   bool whole = false;  // Whether the list holds all the tile's bins.
   TF_ROI_NO_UNROLL
@@ -229,8 +249,17 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 5)
           });
     }
     product.Add(visits, listed);
-    product.Store(Fresh(task.tile));
+    product.Store(cells);
   }
+}
+
+// Whether there are so many tiles that most have only a few bins. Listing those
+// then takes longer than adding them.
+bool HasSparseTiles(const Call& call) {
+  const Plan& plan = call.plan;
+  const int64_t tiles = Tiling(plan, 1).tiles();
+  return tiles >= 32 * call.gpu.processors &&
+         int64_t{plan.num_boxes} * plan.bins() <= tiles * kTileCells;
 }
 
 template <class T, Grid kGrid>
@@ -238,7 +267,7 @@ cudaError_t Multiply(const Call& call) {
   using Rule = MeanRule<float, kGrid>;
   const Plan& plan = call.plan;
   const int32_t slices = CeilDiv(plan.channels, kWarpChannels);
-  const int32_t passes = EvenPart(slices, HasSparseTiles(call) ? 2 : 1);
+  const int32_t passes = EvenPart(slices, HasSparseTiles(call) ? kMaxWarps : 1);
   const int32_t warps = EvenPart(CeilDiv(slices, passes), kMaxWarps);
   const int32_t seats = CountSeats(plan, warps * kWarp);
   Work work = {Tiling(plan, CeilDiv(slices, warps * passes)),

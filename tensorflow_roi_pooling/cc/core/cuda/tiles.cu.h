@@ -37,11 +37,10 @@ struct Task {
 // should not be left for last.
 class Tiling {
  public:
-  Tiling(const Plan& plan, uint32_t slices, int32_t side = kTileSide)
-      : slices_(slices), side_(side) {
+  Tiling(const Plan& plan, uint32_t slices) : slices_(slices) {
     for (int32_t map = plan.num_maps - 1; map >= 0; --map) {
-      down_[map] = CeilDiv(plan.heights[map], side);
-      across_[map] = CeilDiv(plan.widths[map], side);
+      down_[map] = CeilDiv(plan.heights[map], kTileSide);
+      across_[map] = CeilDiv(plan.widths[map], kTileSide);
       first_[map] = tiles_;
       tiles_ += uint64_t{down_[map]} * across_[map] * plan.batch;
     }
@@ -66,10 +65,10 @@ class Tiling {
     while (tile < first_[map]) ++map;
     tile -= first_[map];
     const uint64_t line = tile / across_[map], image = line / down_[map];
-    const int32_t x = (tile - line * across_[map]) * side_;
-    const int32_t y = (line - image * down_[map]) * side_;
-    const Rect cells = {{y, Min(y + side_, plan.heights[map])},
-                        {x, Min(x + side_, plan.widths[map])}};
+    const int32_t x = (tile - line * across_[map]) * kTileSide;
+    const int32_t y = (line - image * down_[map]) * kTileSide;
+    const Rect cells = {{y, Min(y + kTileSide, plan.heights[map])},
+                        {x, Min(x + kTileSide, plan.widths[map])}};
     return {{map, static_cast<int32_t>(image), cells}, slice};
   }
 
@@ -79,20 +78,10 @@ class Tiling {
   }
 
   uint32_t slices_;
-  int32_t side_;
   uint32_t down_[TF_ROI_MAX_MAPS] = {}, across_[TF_ROI_MAX_MAPS] = {};
   uint64_t first_[TF_ROI_MAX_MAPS] = {};
   uint64_t tiles_ = 0;
 };
-
-// Whether there are so many tiles that most have only a few bins. Listing those
-// then takes longer than adding them.
-inline bool HasSparseTiles(const Call& call) {
-  const Plan& plan = call.plan;
-  const int64_t tiles = Tiling(plan, 1).tiles();
-  return tiles >= 32 * call.gpu.processors &&
-         int64_t{plan.num_boxes} * plan.bins() <= tiles * kTileCells;
-}
 
 // The gradient of a tile's first cell.
 template <class T>

@@ -13,7 +13,7 @@
 namespace tf_roi::cuda {
 
 // The most threads that list visits, and so the most visits in a round.
-constexpr int kMostSeats = 256;
+constexpr int kMostSeats = 512;
 
 // As many of `wanted`, in whole warps, as can count their boxes' bins in 31
 // bits.
