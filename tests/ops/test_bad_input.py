@@ -216,10 +216,13 @@ def test_non_finite_feature_reaches_only_the_bins_that_read_it(variant, value, d
     scenes.check_every_path(scene, device)
 
 
+@every_dtype
+@pytest.mark.parametrize("channels", [3, 24, 72])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
 @every_variant
-def test_nan_gradient_reaches_only_the_cells_of_its_bin(variant, device):
-    scene = scenes.make(variant, channels=24, sides=(4, 20)).replace()
-    scene.upstream[:3, 1, 1, ::5] = np.nan
+def test_non_finite_gradient_reaches_only_its_bin(variant, value, channels, dtype, device):
+    scene = scenes.make(variant, dtype, channels=channels, sides=(4, 20)).replace()
+    scene.upstream[:3, 1, 1, ::5] = value
     _, grads = scene.run(device)
-    assert any(np.isnan(grad).any() for grad in grads)
+    assert not all(np.isfinite(grad).all() for grad in grads)
     scenes.assert_all_close(grads, scene.expected.grad_maps)

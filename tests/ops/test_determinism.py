@@ -19,9 +19,9 @@ def _determinism(request):
     config.disable_op_determinism()
 
 
-def crowd(variant, dtype="float32"):
+def crowd(variant, dtype="float32", channels=16):
     """600 boxes that overlap on a small map."""
-    return scenes.make(variant, dtype, batch=1, channels=16, num_boxes=600, sides=(8, 30))
+    return scenes.make(variant, dtype, batch=1, channels=channels, num_boxes=600, sides=(8, 30))
 
 
 def check_repeats(device, function, *arguments):
@@ -33,10 +33,10 @@ def check_repeats(device, function, *arguments):
 
 
 @pytest.mark.usefixtures("_determinism")
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 3), ("float32", 16), ("float16", 64)])
 @every_variant
-def test_feature_gradient(variant, dtype, device):
-    scene = crowd(variant, dtype)
+def test_feature_gradient(variant, dtype, channels, device):
+    scene = crowd(variant, dtype, channels)
     both = running.with_gradient(scene.call)
     check_repeats(device, both, scene.random_output(), scene.maps, scene.boxes)
 

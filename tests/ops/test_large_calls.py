@@ -85,6 +85,8 @@ DETECTOR_SIZES = {
     "odd_channels": {"size": (38, 63), "channels": 67, "output_size": (7, 7), "num_boxes": 1200},
     "image_crops": {"size": (200, 301), "channels": 3, "output_size": (33, 40), "num_boxes": 60},
     "crowd": {"size": (9, 10), "channels": 128, "output_size": (7, 7), "num_boxes": 3000},
+    "few_proposals": {"size": (50, 84), "channels": 128, "output_size": (7, 7), "num_boxes": 200},
+    "sparse_tiles": {"size": (150, 161), "channels": 136, "output_size": (7, 7), "num_boxes": 1400},
     "many_channels": {"size": (9, 10), "channels": 2056, "output_size": (2, 2), "num_boxes": 700},
 }
 

@@ -44,6 +44,15 @@ def test_channels_around_each_vector_width(variant, device):
         check_every_path(scenes.make(variant, channels=channels, num_boxes=3), device)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("channels", [3, 16, 64])
+@pytest.mark.parametrize("variant", ["pooling", "align", "rotated"])
+def test_long_sums_are_rounded_once(variant, channels, dtype, device):
+    options = {"batch": 1, "size": (5, 6), "output_size": (2, 2), "sides": (2, 12)}
+    scene = scenes.make(variant, dtype, channels=channels, num_boxes=700, **options)
+    scene.check(*scene.run(device))
+
+
 @pytest.mark.parametrize("variant", ["align", "align_max", "rotated", "ps_align"])
 def test_largest_sampling_ratio(variant, device):
     scene = scenes.make(variant, output_size=(1, 2), num_boxes=2, channels=2)

@@ -7,6 +7,9 @@
 // reduces a row of cells across x once, and keeps the last two rows, which the
 // next bin shares. Blocks go slice by slice, so that L2 holds the cells that
 // overlapping boxes share.
+//
+// A small call lasts as long as its tallest box. There each patch has a spare
+// block, which takes the lower half if the box is tall.
 
 #include <algorithm>
 
@@ -17,6 +20,7 @@ namespace tf_roi::cuda {
 namespace {
 
 constexpr int kMaxThreads = 256;
+constexpr int kBlocksPerProcessor = 4;
 constexpr int kPatchSide = kWarp / 2;
 // For each axis of a patch. A box that needs more takes the direct loop.
 constexpr int kTaps = 256;
@@ -48,6 +52,7 @@ struct Tables {
   int32_t counts[2][kPatchSide];
   int32_t loads;  // 2 to kBatch: enough for the widest column, if any is.
   Box box;
+  Range rows;  // Of bins.
 };
 
 // Lists the taps of a bin along one axis, as far as they fit, and counts them.
@@ -167,6 +172,14 @@ TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
   }
 }
 
+// This block's part of a patch's rows. The spares are those with z = 1.
+TF_ROI_DEVICE Range ShareRows(const Box& box, Range rows) {
+  constexpr float kTallBin = 1.5f;
+  const bool split = gridDim.z > 1 && box.y.bin_size > kTallBin;
+  const int32_t middle = split ? rows.end - rows.size() / 2 : rows.end;
+  return blockIdx.z == 0 ? Range{rows.begin, middle} : Range{middle, rows.end};
+}
+
 // The first blocks each start to fetch `prefetch_bytes` of the map into L2.
 TF_ROI_DEVICE void PrefetchMap(const Call& call, const Patches& patches,
                                uint32_t thread) {
@@ -182,7 +195,7 @@ TF_ROI_DEVICE void PrefetchMap(const Call& call, const Patches& patches,
 }
 
 template <class T, int N>
-__global__ void __launch_bounds__(kMaxThreads, 4)
+__global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
     MeanKernel(const Call call, const Patches patches) {
   const Plan& plan = call.plan;
   __shared__ Tables<SumOf<T>> tables;
@@ -193,7 +206,6 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
     top = patch / patches.across * patches.rows;
     left = patch % patches.across * patches.columns;
   }
-  const int32_t rows = Min(patches.rows, plan.bins_y - top);
   const int32_t columns = Min(patches.columns, plan.bins_x - left);
 
   // Only position-sensitive pooling has cells, and it has no wide packs.
@@ -203,21 +215,26 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
   const uint32_t lane = threadIdx.y * blockDim.x + threadIdx.x;
   if (lane < kWarp) {
     const Box box = ReadBox(plan, grid, row);
-    if (lane == 0) tables.box = box;
+    const Range rows =
+        ShareRows(box, {top, Min(top + patches.rows, plan.bins_y)});
+    if (lane == 0) {
+      tables.box = box;
+      tables.rows = rows;
+    }
     const bool is_x = lane >= kPatchSide;
     const int32_t bin = lane % kPatchSide;
     int32_t count = 0;
     if (box.image < 0) {
       direct = true;
-    } else if (bin < (is_x ? columns : rows)) {
+    } else if (!rows.empty() && bin < (is_x ? columns : rows.size())) {
       const int32_t capacity =
           is_x ? patches.taps_per_column : patches.taps_per_row;
       Axis axis = box.y;
       if (is_x) axis = box.x;
       count = ListTaps(
-          plan, grid, axis, bin + (is_x ? left : top),
+          plan, grid, axis, bin + (is_x ? left : rows.begin),
           sizeof(T) * (is_x ? plan.FirstChannel(0, left + bin)
-                            : plan.FirstChannel(top + bin, 0)),
+                            : plan.FirstChannel(rows.begin + bin, 0)),
           (is_x ? 1 : box.x.size) * plan.channels * uint32_t{sizeof(T)},
           tables.taps[is_x] + bin * capacity, capacity);
       tables.counts[is_x][bin] = count;
@@ -226,34 +243,37 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
     const int32_t loads = 2 + __any_sync(kAllLanes, is_x && count > 2) +
                           __any_sync(kAllLanes, is_x && count > 3);
     if (lane == 0) tables.loads = loads;
-  } else if (patches.prefetch_bytes > 0) {
+  } else if (patches.prefetch_bytes > 0 && blockIdx.z == 0) {
     PrefetchMap(call, patches, lane - kWarp);
   }
   direct = __syncthreads_or(direct);
-  if (threadIdx.y >= columns) return;
+  const Range rows = tables.rows;
+  if (threadIdx.y >= columns || rows.empty()) return;
 
   const Box& box = tables.box;
   const int32_t j = left + threadIdx.y;
   const int32_t c = (blockIdx.y * blockDim.x + threadIdx.x) * N;
   if (c >= plan.output_channels) return;
   const int64_t stride = plan.BinOffset(0, 1, 0);
-  T* output = static_cast<T*>(call.output) + plan.BinOffset(row, top, j) + c;
+  T* output =
+      static_cast<T*>(call.output) + plan.BinOffset(row, rows.begin, j) + c;
   if (!direct) {
     const T* cells = static_cast<const T*>(call.maps[box.map]) +
                      plan.ImageOffset(box.map, box.image) +
                      c * plan.channel_step();
     const char* bytes = reinterpret_cast<const char*>(cells);
     if (tables.loads == 2) {
-      WalkColumn<T, N, 2>(tables, patches, rows, bytes, output, stride);
+      WalkColumn<T, N, 2>(tables, patches, rows.size(), bytes, output, stride);
     } else if (tables.loads == 3) {
-      WalkColumn<T, N, 3>(tables, patches, rows, bytes, output, stride);
+      WalkColumn<T, N, 3>(tables, patches, rows.size(), bytes, output, stride);
     } else {
-      WalkColumn<T, N, kBatch>(tables, patches, rows, bytes, output, stride);
+      WalkColumn<T, N, kBatch>(tables, patches, rows.size(), bytes, output,
+                               stride);
     }
     return;
   }
   TF_ROI_NO_UNROLL
-  for (int32_t i = top; i < top + rows; ++i, output += stride) {
+  for (int32_t i = rows.begin; i < rows.end; ++i, output += stride) {
     (box.image < 0 ? Pack<T, N>::Filled(FillValue(box))
                    : DirectBin<T, N>(call, grid, box, i, j, c).Mean())
         .Store(output);
@@ -304,14 +324,18 @@ cudaError_t MeanForward(const Call& call) {
     Shape shape;
     shape.block = dim3(lanes, patches.columns);
     shape.grid = dim3(plan.num_boxes * patches.per_box, CeilDiv(packs, lanes));
+    const int64_t blocks = int64_t{shape.grid.x} * shape.grid.y;
+    const int64_t blocks_at_once =
+        call.gpu.processors *
+        (kBlocksPerProcessor * kMaxThreads / (lanes * patches.columns));
+    if (patches.rows > 1 && blocks <= 2 * blocks_at_once) shape.grid.z = 2;
     // A small map, of which the boxes read much, is fetched during the set-up.
     if (bytes <= std::min<int64_t>(kSmallMapBytes,
                                    plan.BinOffset(plan.num_boxes, 0, 0) * 64)) {
-      const int64_t blocks = std::min<int64_t>(
-          int64_t{shape.grid.x} * shape.grid.y, 4 * call.gpu.processors);
+      const int64_t lines = CeilDiv<int64_t>(bytes, kCacheLineBytes);
       patches.map_bytes = bytes;
       patches.prefetch_bytes =
-          CeilDiv(bytes, blocks * kCacheLineBytes) * kCacheLineBytes;
+          CeilDiv(lines, std::min(blocks, blocks_at_once)) * kCacheLineBytes;
     }
     return Launch(MeanKernel<T, N>, shape, call, patches);
   });

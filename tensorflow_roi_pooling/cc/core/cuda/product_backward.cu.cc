@@ -267,13 +267,15 @@ cudaError_t Multiply(const Call& call) {
   using Rule = MeanRule<float, kGrid>;
   const Plan& plan = call.plan;
   const int32_t slices = CeilDiv(plan.channels, kWarpChannels);
-  const int32_t passes = EvenPart(slices, HasSparseTiles(call) ? kMaxWarps : 1);
-  const int32_t warps = EvenPart(CeilDiv(slices, passes), kMaxWarps);
+  // Up to kMaxWarps slices share a list: side by side, or in turn on one warp.
+  const int32_t together = EvenPart(slices, kMaxWarps);
+  const int32_t passes = HasSparseTiles(call) ? together : 1;
+  const int32_t warps = together / passes;
   const int32_t seats = CountSeats(plan, warps * kWarp);
-  Work work = {Tiling(plan, CeilDiv(slices, warps * passes)),
+  Work work = {Tiling(plan, CeilDiv(slices, together)),
                {},
                seats,
-               passes > 1 ? 3 : 1 * seats,
+               together * kWarp,
                passes};
   TF_ROI_RETURN_IF_FAILED(BuildBoxIndex(call, work.seats, &work.index));
   return Launch(ProductKernel<T, Rule>,
@@ -289,21 +291,13 @@ cudaError_t Multiply(const Call& call) {
              : Multiply<T, Grid::kRotatedSamples>(call);
 }
 
-// A warp goes through a tile's bins alone, so few tiles would leave the GPU
-// idle.
-bool HasManyTiles(const Call& call) {
-  return Tiling(call.plan, CeilDiv(call.plan.channels, kWarpChannels))
-             .tasks() >= 8 * call.gpu.processors;
-}
-
 }  // namespace
 
 bool SuitsProductBackward(const Call& call) {
   // A new GPU may be running code that was compiled for an old one.
   cudaFuncAttributes compiled;
   return ElementBytes(call.dtype) == 2 && !call.plan.maximum &&
-         HasManyTiles(call) && call.plan.channels >= kWarpChannels &&
-         AllowsWidePacks(call) &&
+         call.plan.channels >= kWarpChannels && AllowsWidePacks(call) &&
          cudaFuncGetAttributes(
              &compiled,
              ProductKernel<__half, MeanRule<float, Grid::kSamples>>) ==
