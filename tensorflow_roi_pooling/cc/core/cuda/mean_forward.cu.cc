@@ -3,10 +3,9 @@
 //
 // A block is a patch of one box's bins, for one slice of the channels: x runs
 // over channels and y over the patch's columns. Its first warp lists each
-// axis's taps in shared memory. Then a thread walks down its column of bins. It
-// reduces a row of cells across x once, and keeps the last two rows, which the
-// next bin shares. Blocks go slice by slice, so that L2 holds the cells that
-// overlapping boxes share.
+// axis's taps in shared memory. Then a thread walks down its column of bins.
+// Blocks go slice by slice, so that L2 holds the cells that overlapping boxes
+// share.
 //
 // A small call lasts as long as its tallest box. There each patch has a spare
 // block, which takes the lower half if the box is tall.
@@ -14,6 +13,7 @@
 #include <algorithm>
 
 #include "tensorflow_roi_pooling/cc/core/cuda/direct_bin.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/mean_walk.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/passes.cu.h"
 
 namespace tf_roi::cuda {
@@ -21,156 +21,7 @@ namespace {
 
 constexpr int kMaxThreads = 256;
 constexpr int kBlocksPerProcessor = 4;
-constexpr int kPatchSide = kWarp / 2;
-// For each axis of a patch. A box that needs more takes the direct loop.
-constexpr int kTaps = 256;
-// The taps that a thread loads together.
-constexpr int kBatch = 4;
 constexpr int64_t kSmallMapBytes = 16 << 20;
-
-template <class Sum>
-struct alignas(2 * sizeof(Sum)) Tap {
-  uint32_t offset_bytes;
-  Sum weight;
-};
-
-template <class Sum>
-struct alignas(16) Batch {
-  Tap<Sum> taps[kBatch];
-};
-
-struct Patches {
-  int32_t rows, columns;  // Of bins in one.
-  int32_t across, per_box;
-  uint32_t prefetch_bytes, map_bytes;
-  int32_t taps_per_row, taps_per_column;  // Whole batches.
-};
-
-template <class Sum>
-struct Tables {
-  alignas(16) Tap<Sum> taps[2][kTaps];  // y, then x.
-  int32_t counts[2][kPatchSide];
-  int32_t loads;  // 2 to kBatch: enough for the widest column, if any is.
-  Box box;
-  Range rows;  // Of bins.
-};
-
-// Lists the taps of a bin along one axis, as far as they fit, and counts them.
-template <class Sum>
-TF_ROI_DEVICE int32_t ListTaps(const Plan& plan, Grid grid, Axis axis,
-                               int32_t bin, uint32_t first_bytes,
-                               uint32_t stride_bytes, Tap<Sum>* taps,
-                               int32_t capacity) {
-  int32_t count = 0;
-  ForEachTap<Sum>(plan, grid, axis, bin, {0, axis.size},
-                  [&](int32_t cell, Sum weight) {
-                    if (count < capacity)
-                      taps[count] = {first_bytes + cell * stride_bytes, weight};
-                    ++count;
-                  });
-  return count;
-}
-
-// Reduces rows of cells across x, kLoads taps at a time. There must be at least
-// one. Fewer than a whole batch leave room to keep the taps in registers.
-template <class T, int N, int kLoads>
-class RowReducer {
- public:
-  using Sum = SumOf<T>;
-
-  TF_ROI_DEVICE RowReducer(const char* cells, const Tap<Sum>* taps,
-                           int32_t count)
-      : cells_(Pinned(cells)), taps_(taps), count_(count) {
-    TF_ROI_UNROLL(k, kLoads) kept_[k] = taps[k];
-  }
-
-  template <int kRows>
-  TF_ROI_DEVICE void Reduce(const uint32_t (&rows)[kRows],
-                            Sum* const (&sums)[kRows]) const {
-    TF_ROI_UNROLL(row, kRows)
-      TF_ROI_UNROLL(n, N) sums[row][n] = 0;
-    if constexpr (kLoads < kBatch) return Add(rows, kept_, count_, sums);
-    int32_t done = 0;
-    TF_ROI_NO_UNROLL
-    do {
-      const auto batch = *reinterpret_cast<const Batch<Sum>*>(taps_ + done);
-      Add(rows, batch.taps, count_ - done, sums);
-      done += kBatch;
-    } while (done < count_);
-  }
-
- private:
-  template <int kRows>
-  TF_ROI_DEVICE void Add(const uint32_t (&rows)[kRows], const Tap<Sum>* taps,
-                         int32_t count, Sum* const (&sums)[kRows]) const {
-    Pack<T, N> loaded[kRows][kLoads];
-    TF_ROI_UNROLL(k, kLoads) {
-      if (k > 0 && k >= count) continue;
-      TF_ROI_UNROLL(row, kRows) {
-        loaded[row][k] = Pack<T, N>::Load(reinterpret_cast<const T*>(
-            cells_ + (rows[row] + taps[k].offset_bytes)));
-      }
-    }
-    TF_ROI_UNROLL(k, kLoads) {
-      if (k > 0 && k >= count) continue;
-      TF_ROI_UNROLL(row, kRows)
-        TF_ROI_UNROLL(n, N) {
-          sums[row][n] = Fma(taps[k].weight, loaded[row][k][n], sums[row][n]);
-        }
-    }
-  }
-
-  const char* const cells_;
-  const Tap<Sum>* const taps_;
-  const int32_t count_;
-  Tap<Sum> kept_[kLoads];
-};
-
-template <class T, int N, int kLoads>
-TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
-                              const Patches& patches, int32_t rows,
-                              const char* cells, T* output,
-                              int64_t output_stride) {
-  using Sum = SumOf<T>;
-  const int32_t x_count = tables.counts[1][threadIdx.y];
-  const RowReducer<T, N, kLoads> reducer(
-      cells, tables.taps[1] + threadIdx.y * patches.taps_per_column, x_count);
-  // Single channels leave registers to load two rows at once.
-  constexpr bool kPairs = N == 1;
-  Sum older[N] = {}, newer[N] = {};
-  uint32_t older_offset = UINT32_MAX, newer_offset = UINT32_MAX;
-  TF_ROI_NO_UNROLL
-  for (int32_t i = 0; i < rows; ++i, output += output_stride) {
-    const Tap<Sum>* taps = tables.taps[0] + i * patches.taps_per_row;
-    const int32_t count = x_count > 0 ? tables.counts[0][i] : 0;
-    int32_t tap = 0;
-    Sum sums[N] = {};
-    const auto add = [&](const Sum* row) {
-      const Sum weight = taps[tap++].weight;
-      TF_ROI_UNROLL(n, N) sums[n] = Fma(weight, row[n], sums[n]);
-    };
-    if (tap < count && taps[tap].offset_bytes == older_offset) add(older);
-    if (tap < count && taps[tap].offset_bytes == newer_offset) add(newer);
-    TF_ROI_NO_UNROLL
-    while (kPairs && tap + 1 < count) {
-      older_offset = taps[tap].offset_bytes;
-      newer_offset = taps[tap + 1].offset_bytes;
-      reducer.template Reduce<2>({older_offset, newer_offset}, {older, newer});
-      add(older);
-      add(newer);
-    }
-    TF_ROI_NO_UNROLL
-    while (tap < count) {
-      TF_ROI_UNROLL(n, N) older[n] = newer[n];
-      older_offset = newer_offset;
-      newer_offset = taps[tap].offset_bytes;
-      reducer.template Reduce<1>({newer_offset}, {newer});
-      add(newer);
-      if (kPairs) break;
-    }
-    Pack<T, N>::Of(sums).Store(output);
-  }
-}
 
 // This block's part of a patch's rows. The spares are those with z = 1.
 TF_ROI_DEVICE Range ShareRows(const Box& box, Range rows) {
@@ -267,8 +118,8 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
     } else if (tables.loads == 3) {
       WalkColumn<T, N, 3>(tables, patches, rows.size(), bytes, output, stride);
     } else {
-      WalkColumn<T, N, kBatch>(tables, patches, rows.size(), bytes, output,
-                               stride);
+      WalkColumn<T, N, kTapsAtOnce>(tables, patches, rows.size(), bytes, output,
+                                    stride);
     }
     return;
   }
@@ -319,8 +170,9 @@ cudaError_t MeanForward(const Call& call) {
     patches.rows = RowsPerPatch(plan);
     patches.across = CeilDiv(plan.bins_x, patches.columns);
     patches.per_box = patches.across * CeilDiv(plan.bins_y, patches.rows);
-    patches.taps_per_row = kTaps / kBatch / patches.rows * kBatch;
-    patches.taps_per_column = kTaps / kBatch / patches.columns * kBatch;
+    patches.taps_per_row = kTaps / kTapsAtOnce / patches.rows * kTapsAtOnce;
+    patches.taps_per_column =
+        kTaps / kTapsAtOnce / patches.columns * kTapsAtOnce;
     Shape shape;
     shape.block = dim3(lanes, patches.columns);
     shape.grid = dim3(plan.num_boxes * patches.per_box, CeilDiv(packs, lanes));
@@ -328,7 +180,7 @@ cudaError_t MeanForward(const Call& call) {
     const int64_t blocks_at_once =
         call.gpu.processors *
         (kBlocksPerProcessor * kMaxThreads / (lanes * patches.columns));
-    if (patches.rows > 1 && blocks <= 2 * blocks_at_once) shape.grid.z = 2;
+    if (patches.rows >= 4 && blocks <= 2 * blocks_at_once) shape.grid.z = 2;
     // A small map, of which the boxes read much, is fetched during the set-up.
     if (bytes <= std::min<int64_t>(kSmallMapBytes,
                                    plan.BinOffset(plan.num_boxes, 0, 0) * 64)) {

@@ -52,7 +52,8 @@ class RowReader {
     TF_ROI_UNROLL(k, kLoads - 1) {
       best.Merge(Best::Of(cells[k + 1], first + x_.begin + k + 1));
     }
-    constexpr int kStep = Cells::kQuick ? 2 : kLoads;
+    // Shared memory answers too soon to be worth the repeated loads.
+    constexpr int kStep = Cells::kShared ? 2 : kLoads;
     TF_ROI_NO_UNROLL
     for (int32_t x = x_.begin + kLoads; kMayBeWider && x < x_.end; x += kStep) {
       TF_ROI_UNROLL(k, Min(kStep, kLoads)) {

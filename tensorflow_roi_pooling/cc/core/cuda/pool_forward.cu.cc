@@ -17,8 +17,10 @@ namespace {
 static_assert(kPoolThreads == BoxRuns::kThreads);
 // Any more, and shared memory would take a further 8 KiB from L1.
 constexpr int kBoxesAtOnce = 288;
-// With 16-byte packs, a cache line.
-constexpr int kLanesPerCell = 8;
+
+// A cache line of 16-byte packs, or a sector of single winners.
+template <int N, bool kCodes>
+constexpr int kLanesPerCell = N == 1 && kCodes ? 16 : 8;
 
 struct Division {
   uint32_t slices;
@@ -27,11 +29,11 @@ struct Division {
 };
 
 // A thread's pack in each cell of a map, from some cell on.
-template <class T, int N>
+template <class T, int N, bool kCodes>
 struct MapCells {
   using Cell = Pack<T, N>;
-  static constexpr int kLanes = kLanesPerCell;
-  static constexpr bool kQuick = false;
+  static constexpr int kLanes = kLanesPerCell<N, kCodes>;
+  static constexpr bool kShared = false;
 
   const T* first;
 
@@ -54,7 +56,8 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
       division.prefetch ? ReadImage(plan, division.runs.Middle(plan, run)) : -1;
   if (image >= 0) {
     const T* cells = static_cast<const T*>(call.maps[0]) +
-                     plan.ImageOffset(0, image) + slice * kLanesPerCell * N;
+                     plan.ImageOffset(0, image) +
+                     slice * kLanesPerCell<N, kCodes> * N;
     TF_ROI_NO_UNROLL
     for (int32_t cell = threadIdx.x; cell < plan.heights[0] * plan.widths[0];
          cell += kPoolThreads) {
@@ -77,8 +80,8 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
                   has_box ? row : -1, entries);
     PoolBoxes<T, N, kCodes>(
         call, slice, entries, count, [&](int32_t image, int32_t c) {
-          return MapCells<T, N>{static_cast<const T*>(call.maps[0]) +
-                                plan.ImageOffset(0, image) + c};
+          return MapCells<T, N, kCodes>{static_cast<const T*>(call.maps[0]) +
+                                        plan.ImageOffset(0, image) + c};
         });
   }
 }
@@ -93,7 +96,8 @@ bool SuitsPoolForward(const Call& call) {
   return plan.grid == Grid::kCells && plan.maximum && plan.bins_y <= kWarp &&
          plan.ImageOffset(0, 1) > 0 && HasSmallImages(call) &&
          plan.BinOffset(0, 1, 0) <= INT32_MAX && outputs > kFewOutputs &&
-         int64_t{plan.num_boxes} * CeilDiv(plan.channels, kLanesPerCell) <=
+         int64_t{plan.num_boxes} *
+                 CeilDiv(plan.channels, kLanesPerCell<1, false>) <=
              kMaxGridX / 2;
 }
 
@@ -107,7 +111,9 @@ cudaError_t PoolForward(const Call& call) {
   return ForPack(call, wide, [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
-    const uint32_t slices = CeilDiv(plan.channels / N, kLanesPerCell);
+    const uint32_t slices =
+        CeilDiv(plan.channels / N,
+                codes ? kLanesPerCell<N, true> : kLanesPerCell<N, false>);
     const BoxRuns runs(plan.num_boxes,
                        std::max<int32_t>(call.gpu.processors / slices, 1));
     // Only if the boxes are likely to read most of their image.

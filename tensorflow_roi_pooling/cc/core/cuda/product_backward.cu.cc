@@ -5,6 +5,9 @@
 // bins. Each warp has a slice of the channels, multiplies 16 bins at a time,
 // and keeps float32 sums in registers. A weight is split into 16-bit parts that
 // add up to it, so the result is as precise as that of the general kernel.
+//
+// Where tiles have few bins, a block is one warp, which lists them once and
+// takes several slices in turn.
 
 #include <algorithm>
 
@@ -20,6 +23,9 @@ constexpr int kBins = 16;
 constexpr int kPack = kWide<__half>;
 constexpr int kWarpChannels = 8 * kPack;
 constexpr int kMaxWarps = 4;
+// A longer list serves more tiles in every pass, but leaves room for fewer
+// blocks.
+constexpr int kKeptSlots = 160;
 
 struct Work {
   Tiling tiling;
@@ -275,7 +281,7 @@ cudaError_t Multiply(const Call& call) {
   Work work = {Tiling(plan, CeilDiv(slices, together)),
                {},
                seats,
-               together * kWarp,
+               passes > 1 ? kKeptSlots : seats,
                passes};
   TF_ROI_RETURN_IF_FAILED(BuildBoxIndex(call, work.seats, &work.index));
   return Launch(ProductKernel<T, Rule>,

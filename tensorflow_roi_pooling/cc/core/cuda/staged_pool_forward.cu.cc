@@ -1,4 +1,4 @@
-// The forward pass of roi_pooling, on small maps.
+// The forward pass of roi_pooling in training, on a batch of small maps.
 //
 // A block copies 64 bytes of each cell of one image into shared memory, and
 // serves that image's boxes from there. L1 cannot do as well: its lines are
@@ -20,7 +20,7 @@ template <class T>
 struct StagedCells {
   using Cell = Pack<T, kWide<T>>;
   static constexpr int kLanes = kLanesPerCell;
-  static constexpr bool kQuick = true;
+  static constexpr bool kShared = true;
 
   const uint4* first;
 
@@ -117,13 +117,17 @@ uint32_t CountShares(const Call& call, int64_t slices) {
 }  // namespace
 
 bool SuitsStagedPoolForward(const Call& call) {
-  // Each block must not skip too many boxes of other images, and the boxes must
-  // read more than is copied.
+  // Each block must not skip too many boxes of other images.
   constexpr int32_t kMostImages = 32;
+  constexpr int64_t kMostPerImage = 512;
   const Plan& plan = call.plan;
-  return call.output_winners != nullptr && plan.batch > 1 &&
-         SuitsPoolForward(call) && AllowsWidePacks(call) &&
+  // Otherwise L1 is as quick: it has the time to fill, and fewer stores pass
+  // it.
+  const bool trains = call.output_winners != nullptr && plan.batch > 1 &&
+                      plan.num_boxes <= kMostPerImage * plan.batch;
+  return trains && SuitsPoolForward(call) && AllowsWidePacks(call) &&
          plan.batch <= kMostImages &&
+         // The boxes must read more than is copied.
          CountCells(plan) * plan.batch <=
              int64_t{plan.num_boxes} * plan.bins() &&
          CountCells(plan) * kCellBytes + kStaticBytes <= call.gpu.shared_bytes;
