@@ -17,6 +17,19 @@ _TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 2e-2}
 Results = Callable[[], Sequence[Any]]
 
 
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """A framework's own queue of work for the GPU.
+
+    Attributes:
+        occupy: Queues something that takes the device far longer than the host.
+        wait: Returns when the queue is empty.
+    """
+
+    occupy: Callable[[], object]
+    wait: Callable[[], object]
+
+
 @dataclasses.dataclass
 class Runner:
     """One contender, ready to run one case.
@@ -28,7 +41,7 @@ class Runner:
         gradients: The gradients of the maps, channels last.
         backward_includes_forward: As for a maximum, whose forward pass saves more in training.
         calls: How many times each of `forward` and `backward` runs the op.
-        synchronize: Waits for the device, if the work is not on CUDA's default stream.
+        stream: Where the work goes, if that is not CUDA's default stream or the CPU.
         scratch_bytes: The memory that the op needs besides its tensors, if known.
     """
 
@@ -38,7 +51,7 @@ class Runner:
     gradients: Results | None = None
     backward_includes_forward: bool = False
     calls: int = 1
-    synchronize: Callable[[], object] | None = None
+    stream: Stream | None = None
     scratch_bytes: int | None = None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from benchmarks import cuda, workloads
-from benchmarks.case import Case, Runner
+from benchmarks.case import Case, Runner, Stream
 
 # A peer's fused or reordered geometry moves a few samples across an edge.
 _MOST_WRONG_FOR_PEERS = 0.01
@@ -25,29 +25,43 @@ class Job:
     workloads: Sequence[str]
 
 
-def _host_seconds(work: Callable[[], object], synchronize: Callable[[], object] | None) -> float:
-    """The wall time of `work`. With a device, several calls queue up, so that it is never idle."""
-    count = _QUEUED_CALLS if synchronize else 1
+def _host_seconds(work: Callable[[], object]) -> float:
     begin = time.perf_counter()
-    for _ in range(count):
-        work()
-    if synchronize:
-        synchronize()
-    return (time.perf_counter() - begin) / count
+    work()
+    return time.perf_counter() - begin
+
+
+def _queued_seconds(work: Callable[[], object], stream: Stream) -> float:
+    """The device time of `work`: what it adds to a backlog, behind which the host queues it."""
+
+    def drain(backlog: int, calls: int) -> tuple[float, float]:
+        stream.wait()
+        begin = time.perf_counter()
+        for _ in range(backlog):
+            stream.occupy()
+        for _ in range(calls):
+            work()
+        queued = time.perf_counter()
+        stream.wait()
+        return queued - begin, time.perf_counter() - begin
+
+    for backlog in (1, 2, 4, 8, 16):
+        (_, alone), (queued, together) = drain(backlog, 0), drain(backlog, _QUEUED_CALLS)
+        if queued < alone:
+            return (together - alone) / _QUEUED_CALLS
+    raise RuntimeError("the host cannot get ahead of the device, so its time cannot be told apart")
 
 
 def _time(work: Callable[[], object], runner: Runner, device: str) -> tuple[float, float]:
     """The median in seconds, and the distance between the quartiles as a share of it."""
     work()
-    if runner.synchronize:
-        runner.synchronize()
     times: list[float] = []
     deadline = time.perf_counter() + (0.05 if device == "gpu" else 1)
     while len(times) < (9 if device == "gpu" else 3) or time.perf_counter() < deadline:
-        if device == "gpu" and not runner.synchronize:
-            times.append(cuda.seconds(work))
+        if runner.stream:
+            times.append(_queued_seconds(work, runner.stream))
         else:
-            times.append(_host_seconds(work, runner.synchronize))
+            times.append(cuda.seconds(work) if device == "gpu" else _host_seconds(work))
     low, median, high = statistics.quantiles(times, method="inclusive")
     return median / runner.calls, (high - low) / median
 

@@ -1,17 +1,33 @@
 """Runs a TensorFlow implementation inside `tf.function`, under XLA on the GPU."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.case import Case, Runner
+from benchmarks.case import Case, Runner, Stream
 
-# One call of a function costs the host more time than a kernel takes.
+# Each has its own tensors, which have left L2 by its next turn.
 _GPU_CALLS = 12
 
 Extractor = Callable[[list[tf.Tensor], tf.Tensor], tf.Tensor]
+
+
+@functools.cache
+def _stream() -> Stream:
+    @tf.function(jit_compile=True, autograph=False)
+    def ponder(values: tf.Tensor) -> tf.Tensor:
+        """Tens of milliseconds of arithmetic, which touches next to no memory."""
+        table = values[:, None] * values[None, :]
+        for _ in range(32):
+            table = tf.sin(table)
+        return tf.reduce_sum(table, axis=1)
+
+    values = tf.random.uniform([1 << 15])
+    ponder(values)
+    return Stream(lambda: ponder(values), tf.test.experimental.sync_devices)
 
 
 def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes: Any) -> Runner:
@@ -26,12 +42,16 @@ def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes
     def forward(copies: list[Any]) -> list[tf.Tensor]:
         return [extract(maps, boxes) for maps, boxes, _ in copies]
 
-    # Whatever the gradient does not need of the forward pass is pruned.
+    def differentiate(maps: list[tf.Tensor], boxes: tf.Tensor, upstream: tf.Tensor) -> Any:
+        output = extract(maps, boxes)
+        # Whatever is not returned is pruned. A maximum's forward time is taken off later, so
+        # its transposes must stay.
+        kept = [output] if case.workload.is_maximum and case.workload.channels_first else []
+        return tf.gradients(output, maps, upstream), kept
+
     @tf.function(jit_compile=on_gpu, autograph=False)
-    def backward(copies: list[Any]) -> list[list[tf.Tensor]]:
-        return [
-            tf.gradients(extract(maps, boxes), maps, upstream) for maps, boxes, upstream in copies
-        ]
+    def backward(copies: list[Any]) -> list[Any]:
+        return [differentiate(*copy) for copy in copies]
 
     with tf.device(device):
         *maps, upstream = (tf.transpose(values, order) for values in (*case.maps, case.upstream))
@@ -53,8 +73,8 @@ def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes
         starter(forward),
         lambda: [channels_last(starter(forward)())],
         starter(backward),
-        lambda: [channels_last(gradient) for gradient in starter(backward)()],
+        lambda: [channels_last(gradient) for gradient in starter(backward)()[0]],
         backward_includes_forward=case.workload.is_maximum,
         calls=len(copies),
-        synchronize=tf.test.experimental.sync_devices if on_gpu else None,
+        stream=_stream() if on_gpu else None,
     )
