@@ -45,7 +45,7 @@ def _queued_seconds(work: Callable[[], object], stream: Stream) -> float:
         stream.wait()
         return queued - begin, time.perf_counter() - begin
 
-    for backlog in (1, 2, 4, 8, 16):
+    for backlog in (4, 16, 64):
         (_, alone), (queued, together) = drain(backlog, 0), drain(backlog, _QUEUED_CALLS)
         if queued < alone:
             return (together - alone) / _QUEUED_CALLS

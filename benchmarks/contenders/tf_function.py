@@ -1,12 +1,12 @@
 """Runs a TensorFlow implementation inside `tf.function`, under XLA on the GPU."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+import tensorflow_roi_pooling as roi
 from benchmarks.case import Case, Runner, Stream
 
 # Each has its own tensors, which have left L2 by its next turn.
@@ -15,19 +15,17 @@ _GPU_CALLS = 12
 Extractor = Callable[[list[tf.Tensor], tf.Tensor], tf.Tensor]
 
 
-@functools.cache
-def _stream() -> Stream:
-    @tf.function(jit_compile=True, autograph=False)
-    def ponder(values: tf.Tensor) -> tf.Tensor:
-        """Tens of milliseconds of arithmetic, which touches next to no memory."""
-        table = values[:, None] * values[None, :]
-        for _ in range(32):
-            table = tf.sin(table)
-        return tf.reduce_sum(table, axis=1)
+def _make_stream() -> Stream:
+    features, boxes = tf.ones([1, 2, 2, 1]), tf.constant([[0.0, 0, 1, 1]])
 
-    values = tf.random.uniform([1 << 15])
-    ponder(values)
-    return Stream(lambda: ponder(values), tf.test.experimental.sync_devices)
+    def occupy() -> tf.Tensor:
+        """One thread visits 65,536 samples. That needs no memory, and nothing compiled."""
+        return roi.roi_align(
+            features, boxes, 1, sampling_ratio=256, mode="max", implementation="native"
+        )
+
+    occupy()
+    return Stream(occupy, tf.test.experimental.sync_devices)
 
 
 def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes: Any) -> Runner:
@@ -76,5 +74,5 @@ def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes
         lambda: [channels_last(gradient) for gradient in starter(backward)()[0]],
         backward_includes_forward=case.workload.is_maximum,
         calls=len(copies),
-        stream=_stream() if on_gpu else None,
+        stream=_make_stream() if on_gpu else None,
     )
