@@ -224,5 +224,6 @@ def test_non_finite_gradient_reaches_only_its_bin(variant, value, channels, dtyp
     scene = scenes.make(variant, dtype, channels=channels, sides=(4, 20)).replace()
     scene.upstream[:3, 1, 1, ::5] = value
     _, grads = scene.run(device)
-    assert not all(np.isfinite(grad).all() for grad in grads)
+    is_value = np.isnan if np.isnan(value) else np.isinf
+    assert any(is_value(grad).any() for grad in grads)
     scenes.assert_all_close(grads, scene.expected.grad_maps)

@@ -33,7 +33,9 @@ def check_repeats(device, function, *arguments):
 
 
 @pytest.mark.usefixtures("_determinism")
-@pytest.mark.parametrize(("dtype", "channels"), [("float32", 3), ("float32", 16), ("float16", 64)])
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [("float32", 3), ("float32", 16), ("float16", 16), ("float16", 64)]
+)
 @every_variant
 def test_feature_gradient(variant, dtype, channels, device):
     scene = crowd(variant, dtype, channels)
