@@ -248,7 +248,7 @@ int CheckWinners(const Plan& plan, int32_t winner_type,
   if (plan.grid == Grid::kCells) {
     return CheckRange(narrow ? "height x width, for a uint16 argmax,"
                              : "height x width, for an int32 argmax,",
-                      int64_t{plan.heights[0]} * plan.widths[0], 0,
+                      plan.cells(0), 0,
                       narrow ? TF_ROI_MAX_UINT16_CELLS : INT32_MAX, reporter);
   }
   TF_ROI_REQUIRE(reporter, !narrow,

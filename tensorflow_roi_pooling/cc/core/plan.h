@@ -60,6 +60,11 @@ struct Plan {
 
   TF_ROI_SHARED int32_t bins() const { return bins_y * bins_x; }
 
+  // The cells in one image of a map.
+  TF_ROI_SHARED int64_t cells(int32_t map) const {
+    return int64_t{heights[map]} * widths[map];
+  }
+
   // The offset of an image in a map, in elements.
   TF_ROI_SHARED int64_t ImageOffset(int32_t map, int32_t image) const {
     return int64_t{image} * heights[map] * widths[map] * channels;

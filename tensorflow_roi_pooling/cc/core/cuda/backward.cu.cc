@@ -73,10 +73,8 @@ cudaError_t Gather(const Call& call) {
   const auto kernel = GatherKernel<T, kPacked, Rule, kSensitive>;
   const Plan& plan = call.plan;
   TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel, call));
-  const auto bytes = [&](int32_t threads, int32_t seats) -> size_t {
-    return threads * Rule::Sums::kThreadBytes +
-           Visits<Rule>::Bytes(seats, seats) +
-           (kSensitive ? seats * sizeof(int32_t) : 0);
+  const auto bytes = [&](int32_t threads, int32_t seats) {
+    return Gatherer<T, kPacked, Rule>::Bytes(threads, seats, kSensitive);
   };
   int32_t most_threads = kMaxThreads;
   while (bytes(most_threads, CountSeats(plan, most_threads)) >

@@ -41,6 +41,19 @@ class Gatherer {
   using Sum = typename Sums::Sum;
   static constexpr int N = Sums::N;
 
+  // A block's shared memory holds its threads' sums, its visits and, for
+  // SortVisitsByBin, the team of each seat.
+  TF_ROI_SHARED static int32_t VisitsOffset(int32_t threads) {
+    return threads * Sums::kThreadBytes;
+  }
+  TF_ROI_SHARED static int32_t TeamsOffset(int32_t threads, int32_t seats) {
+    return VisitsOffset(threads) + Visits<Rule>::Bytes(seats, seats);
+  }
+  static size_t Bytes(int32_t threads, int32_t seats, bool sorts_by_bin) {
+    return TeamsOffset(threads, seats) +
+           (sorts_by_bin ? seats * sizeof(int32_t) : 0);
+  }
+
   TF_ROI_DEVICE Gatherer(const Call& call, const GatherWork& work, void* shared,
                          Crew crew, const Tile& tile, int32_t slice,
                          int32_t team, int32_t lane)
@@ -54,7 +67,7 @@ class Gatherer {
         team_(team),
         lane_(lane),
         channels_(slice, lane, crew.lanes, plan_.output_channels),
-        visits_(AddBytes(shared, blockDim.x * Sums::kThreadBytes), work.seats,
+        visits_(AddBytes(shared, VisitsOffset(blockDim.x)), work.seats,
                 work.seats) {
     Sums::ClearAll(shared);
   }
@@ -90,8 +103,7 @@ class Gatherer {
     }
     const bool active = lane_ < crew_.lanes && first_bin + team_ <= last_bin;
     auto* teams = static_cast<int32_t*>(
-        AddBytes(shared_, blockDim.x * Sums::kThreadBytes +
-                              Visits<Rule>::Bytes(work_.seats, work_.seats)));
+        AddBytes(shared_, TeamsOffset(blockDim.x, work_.seats)));
     visits_.ForEachRound(
         plan_, work_.index, tile_, bins,
         [&](const Visit& visit, int64_t offset) {

@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
                      plan.ImageOffset(0, image) +
                      slice * kLanesPerCell<N, kCodes> * N;
     TF_ROI_NO_UNROLL
-    for (int32_t cell = threadIdx.x; cell < plan.heights[0] * plan.widths[0];
+    for (int32_t cell = threadIdx.x; cell < int32_t(plan.cells(0));
          cell += kPoolThreads) {
       Prefetch(cells + cell * plan.channels);
     }
@@ -104,9 +104,8 @@ bool SuitsPoolForward(const Call& call) {
 cudaError_t PoolForward(const Call& call) {
   const Plan& plan = call.plan;
   const bool codes = call.output_winners != nullptr;
-  const bool codes_outgrow_pairs =
-      codes && ElementBytes(call.dtype) == 2 &&
-      int64_t{plan.heights[0]} * plan.widths[0] > TF_ROI_MAX_UINT16_CELLS;
+  const bool codes_outgrow_pairs = codes && ElementBytes(call.dtype) == 2 &&
+                                   plan.cells(0) > TF_ROI_MAX_UINT16_CELLS;
   const bool wide = AllowsWidePacks(call) && !codes_outgrow_pairs;
   return ForPack(call, wide, [&](auto pack) {
     using T = typename decltype(pack)::type;
@@ -117,8 +116,8 @@ cudaError_t PoolForward(const Call& call) {
     const BoxRuns runs(plan.num_boxes,
                        std::max<int32_t>(call.gpu.processors / slices, 1));
     // Only if the boxes are likely to read most of their image.
-    const bool prefetch = int64_t{runs.mean_boxes()} * plan.bins() >=
-                          int64_t{plan.heights[0]} * plan.widths[0];
+    const bool prefetch =
+        int64_t{runs.mean_boxes()} * plan.bins() >= plan.cells(0);
     const Division division = {slices, runs, prefetch};
     const Shape shape = {dim3(slices * runs.count()), kPoolThreads};
     return Launch(codes ? PoolKernel<T, N, true> : PoolKernel<T, N, false>,

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kChannels* kBoxesAtOnce, 1)
   const uint32_t channel = blockIdx.x * kChannels + threadIdx.x;
   const bool active = channel < plan.channels;
   const int32_t width = plan.widths[0];
-  const int32_t cells = active ? plan.heights[0] * width : 0;
+  const int32_t cells = active ? plan.cells(0) : 0;
   const T* const map = static_cast<const T*>(call.maps[0]) +
                        plan.ImageOffset(0, image) + channel;
   constexpr int kBatch = 10;
@@ -67,8 +67,7 @@ __global__ void __launch_bounds__(kChannels* kBoxesAtOnce, 1)
 }
 
 int64_t SharedBytes(const Call& call) {
-  return int64_t{call.plan.heights[0]} * call.plan.widths[0] * kChannels *
-         ElementBytes(call.dtype);
+  return call.plan.cells(0) * kChannels * ElementBytes(call.dtype);
 }
 
 }  // namespace

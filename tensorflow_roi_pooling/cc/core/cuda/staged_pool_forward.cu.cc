@@ -52,7 +52,7 @@ TF_ROI_DEVICE void FinishCopies() {
 }
 
 // The grid is slices, shares of the boxes, and images.
-template <class T, bool kCodes>
+template <class T>
 __global__ void __launch_bounds__(kPoolThreads, 1)
     StagedPoolKernel(const Call call) {
   constexpr int N = kWide<T>;
@@ -66,8 +66,7 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
       Min<int32_t>((blockIdx.x * kLanesPerCell + lane) * N, plan.channels - N);
 #pragma unroll 4
   for (int32_t cell = threadIdx.x / kLanesPerCell;
-       cell < plan.heights[0] * plan.widths[0];
-       cell += kPoolThreads / kLanesPerCell) {
+       cell < int32_t(plan.cells(0)); cell += kPoolThreads / kLanesPerCell) {
     StartCopy(copy + cell * kLanesPerCell + lane, map + cell * plan.channels);
   }
 
@@ -84,15 +83,11 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
     }
     const int32_t count = ListBoxes(box, own ? int32_t(row) : -1, entries);
     FinishCopies();
-    PoolBoxes<T, N, kCodes>(
+    PoolBoxes<T, N, /*kCodes=*/true>(
         call, blockIdx.x, entries, count, [&](int32_t, int32_t) {
           return StagedCells<T>{copy + threadIdx.x % kLanesPerCell};
         });
   }
-}
-
-int64_t CountCells(const Plan& plan) {
-  return int64_t{plan.heights[0]} * plan.widths[0];
 }
 
 // The number of blocks among which to share an image's boxes. Each makes its
@@ -104,12 +99,15 @@ uint32_t CountShares(const Call& call, int64_t slices) {
     // A bin takes about as long as two cells take to copy.
     const int64_t bins = int64_t{plan.num_boxes} * plan.bins() / plan.batch;
     return CeilDiv<int64_t>(slices * shares * plan.batch, call.gpu.processors) *
-           (CountCells(plan) + 2 * bins / shares);
+           (plan.cells(0) + 2 * bins / shares);
   };
-  int64_t best = 1;
+  int64_t best = 1, least = time(1);
   for (int64_t shares = 2; shares <= Min<int64_t>(kMostShares, plan.num_boxes);
        ++shares) {
-    if (time(shares) < time(best)) best = shares;
+    if (const int64_t taken = time(shares); taken < least) {
+      best = shares;
+      least = taken;
+    }
   }
   return best;
 }
@@ -128,22 +126,20 @@ bool SuitsStagedPoolForward(const Call& call) {
   return trains && SuitsPoolForward(call) && AllowsWidePacks(call) &&
          plan.batch <= kMostImages &&
          // The boxes must read more than is copied.
-         CountCells(plan) * plan.batch <=
-             int64_t{plan.num_boxes} * plan.bins() &&
-         CountCells(plan) * kCellBytes + kStaticBytes <= call.gpu.shared_bytes;
+         plan.cells(0) * plan.batch <= int64_t{plan.num_boxes} * plan.bins() &&
+         plan.cells(0) * kCellBytes + kStaticBytes <= call.gpu.shared_bytes;
 }
 
 cudaError_t StagedPoolForward(const Call& call) {
   const Plan& plan = call.plan;
   return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
-    const auto kernel = call.output_winners ? StagedPoolKernel<T, true>
-                                            : StagedPoolKernel<T, false>;
+    const auto kernel = StagedPoolKernel<T>;
     TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel, call, kStaticBytes));
     const uint32_t slices = CeilDiv(plan.channels / kWide<T>, kLanesPerCell);
     return Launch(kernel,
                   {dim3(slices, CountShares(call, slices), plan.batch),
-                   dim3(kPoolThreads), size_t(CountCells(plan) * kCellBytes)},
+                   dim3(kPoolThreads), size_t(plan.cells(0) * kCellBytes)},
                   call);
   });
 }
