@@ -19,9 +19,9 @@ def _determinism(request):
     config.disable_op_determinism()
 
 
-def crowd(variant, dtype="float32", channels=16):
+def crowd(variant, dtype="float32", channels=16, batch=1):
     """600 boxes that overlap on a small map."""
-    return scenes.make(variant, dtype, batch=1, channels=channels, num_boxes=600, sides=(8, 30))
+    return scenes.make(variant, dtype, batch=batch, channels=channels, num_boxes=600, sides=(8, 30))
 
 
 def check_repeats(device, function, *arguments):
@@ -39,6 +39,13 @@ def check_repeats(device, function, *arguments):
 @every_variant
 def test_feature_gradient(variant, dtype, channels, device):
     scene = crowd(variant, dtype, channels)
+    both = running.with_gradient(scene.call)
+    check_repeats(device, both, scene.random_output(), scene.maps, scene.boxes)
+
+
+@pytest.mark.usefixtures("_determinism")
+def test_pooling_gradient_with_few_channels_and_a_few_hundred_boxes_an_image(device):
+    scene = crowd("pooling", channels=3, batch=2)
     both = running.with_gradient(scene.call)
     check_repeats(device, both, scene.random_output(), scene.maps, scene.boxes)
 

@@ -112,3 +112,27 @@ def test_gpu_equals_cpu_at_sizes_beyond_the_oracle(variant, size, dtype):
     for actual, expected in zip(grads, expected_grads, strict=True):
         actual, expected = actual.astype(np.float32), expected.astype(np.float32)
         assert np.linalg.norm(actual - expected) <= 0.02 * np.linalg.norm(expected)
+
+
+NARROW_SIZES = {
+    "training": {"size": (38, 63), "batch": 8, "output_size": (7, 7), "num_boxes": 2100},
+    "one_column": {"size": (300, 1), "batch": 3, "output_size": (32, 2), "num_boxes": 90},
+    "one_row": {"size": (1, 1001), "batch": 1, "output_size": (3, 32), "num_boxes": 90},
+    "one_cell": {"size": (1, 1), "batch": 2, "output_size": (16, 16), "num_boxes": 90},
+    "tall_map": {"size": (1000, 17), "batch": 1, "output_size": (7, 7), "num_boxes": 90},
+    "many_boxes": {"size": (20, 30), "batch": 1, "output_size": (7, 7), "num_boxes": 600},
+}
+
+
+@pytest.mark.gpu
+@scenes.every_dtype
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("size", NARROW_SIZES)
+def test_gpu_equals_cpu_for_pooling_with_few_channels(size, channels, dtype):
+    options = NARROW_SIZES[size]
+    sides = (1, 2 * max(options["size"]))
+    scene = scenes.make("pooling", dtype, channels=channels, sides=sides, **options)
+    both = running.with_gradient(scene.call)
+    arguments = (scene.random_output(), scene.maps, scene.boxes)
+    actual = running.run("/GPU:0", "eager", both, *arguments, launches=2)
+    scenes.assert_all_close(actual, running.run("/CPU:0", "eager", both, *arguments))

@@ -121,14 +121,17 @@ def test_gradient_kernels_check_indices_on_the_cpu(index):
 @pytest.mark.parametrize(
     ("spec", "dtype"), [(POOLING, np.int32), (POOLING, np.uint16), (ALIGN_MAX, np.uint32)]
 )
-def test_forged_winners(spec, dtype, mode, device):
+@pytest.mark.parametrize("channels", [3, 8])
+def test_forged_winners(channels, spec, dtype, mode, device):
     """Each is taken for some cell or sample of its own bin, or else ignored."""
+    features, upstream = MAP[..., :channels], GRAD[..., :channels]
     random = np.random.default_rng(0)
-    nearby = random.integers(-3, 11 * 14 + 3, WINNERS.shape)
-    anywhere = random.integers(-(2**31), 2**31, WINNERS.shape)
-    forged = np.where(random.random(WINNERS.shape) < 0.7, nearby, anywhere).astype(dtype)
-    (grad,) = run_op(device, mode, spec, "feature_grad", [SHAPE], GRAD, [forged])
-    taken = run_op(device, mode, spec, "select", [np.ones_like(MAP)], forged)
+    nearby = random.integers(-3, 11 * 14 + 3, upstream.shape)
+    anywhere = random.integers(-(2**31), 2**31, upstream.shape)
+    forged = np.where(random.random(upstream.shape) < 0.7, nearby, anywhere).astype(dtype)
+    shape = np.int32(features.shape)
+    (grad,) = run_op(device, mode, spec, "feature_grad", [shape], upstream, [forged])
+    taken = run_op(device, mode, spec, "select", [np.ones_like(features)], forged)
     assert np.all(np.isclose(taken, 0) | np.isclose(taken, 1))
     assert 0 < taken.sum() < taken.size / 2
     scenes.assert_close(grad.sum(axis=(0, 1, 2)), taken.sum(axis=(0, 1, 2)))
@@ -137,7 +140,7 @@ def test_forged_winners(spec, dtype, mode, device):
         return raw.Regions(spec, boxes, []).extract([features])
 
     # A cell that got a gradient must be one that the true forward pass reads.
-    poisoned = np.where(grad != 0, np.nan, MAP)
+    poisoned = np.where(grad != 0, np.nan, features)
     assert np.isnan(running.run(device, "eager", reach, poisoned, BOXES)[taken > 0.5]).all()
 
 

@@ -25,6 +25,7 @@ cudaError_t DescribeGpu(Call* call) {
 cudaError_t Dispatch(Call call) {
   TF_ROI_RETURN_IF_FAILED(DescribeGpu(&call));
   if (call.pass == Pass::kBackward) {
+    if (SuitsScatterBackward(call)) return ScatterBackward(call);
     if (SuitsNarrowBackward(call)) return NarrowBackward(call);
     return SuitsProductBackward(call) ? ProductBackward(call) : Backward(call);
   }

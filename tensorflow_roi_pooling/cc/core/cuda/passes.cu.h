@@ -32,6 +32,8 @@ bool SuitsStagedPoolForward(const Call& call);
 cudaError_t StagedPoolForward(const Call& call);
 bool SuitsNarrowBackward(const Call& call);
 cudaError_t NarrowBackward(const Call& call);
+bool SuitsScatterBackward(const Call& call);
+cudaError_t ScatterBackward(const Call& call);
 bool SuitsProductBackward(const Call& call);
 cudaError_t ProductBackward(const Call& call);
 cudaError_t Backward(const Call& call);
