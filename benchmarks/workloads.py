@@ -59,6 +59,7 @@ MAIN = {
 }
 _LARGEST = [name for name in MAIN if name != "align_small"]
 _SAMPLE = ["pool_train", "align_small", "fpn_box"]
+_CROWDED = {"arrangement": "crowded", "boxes_per_image": 1000}
 
 
 def _vary(names: list[str], label: str, **changes: object) -> dict[str, Workload]:
@@ -78,10 +79,11 @@ TENFOLD = {
 }
 UNUSUAL = (
     _vary(_SAMPLE, "channels first", channels_first=True)
-    | _vary(_SAMPLE, "3 channels", channels=3)
+    | _vary([*_SAMPLE, "pool_test"], "3 channels", channels=3)
     | _vary(_SAMPLE, "67 channels", channels=67)
     | _vary(["pool_train", "fpn_box"], "shuffled", arrangement="shuffled")
-    | _vary(["pool_test", "align_small"], "crowded", arrangement="crowded", boxes_per_image=1000)
+    | _vary(["pool_test", "align_small"], "crowded", **_CROWDED)
+    | _vary(["pool_test"], "crowded, 3 channels", **_CROWDED, channels=3)
     | {
         op: Workload(op, 1, _SMALL, (16,), 1029, 300, 7)
         for op in ("ps_roi_pooling", "ps_roi_align")
