@@ -79,6 +79,14 @@ def test_hard_cases_give_what_they_do_in_a_small_call(variant, shape, dtype, dev
         np.testing.assert_array_equal(many_argmax, argmax[source])
 
 
+def run_on_gpu_and_cpu(scene):
+    """The output and the gradients from each, for one random upstream gradient."""
+    both = running.with_gradient(scene.call)
+    arguments = (scene.random_output(), scene.maps, scene.boxes)
+    on_gpu = running.run("/GPU:0", "eager", both, *arguments, launches=2)
+    return on_gpu, running.run("/CPU:0", "eager", both, *arguments)
+
+
 DETECTOR_SIZES = {
     "box_head": {"size": (50, 84), "channels": 256, "output_size": (7, 7), "num_boxes": 1200},
     "mask_head": {"size": (100, 168), "channels": 64, "output_size": (14, 14), "num_boxes": 300},
@@ -100,10 +108,7 @@ def test_gpu_equals_cpu_at_sizes_beyond_the_oracle(variant, size, dtype):
     if variant.startswith("ps_"):
         options.update(channels=options["channels"] % 11 + 1, size=(38, 63))
     scene = scenes.make(variant, dtype, batch=3, sides=(2, 2 * options["size"][0]), **options)
-    both = running.with_gradient(scene.call)
-    arguments = (scene.random_output(), scene.maps, scene.boxes)
-    output, grads = running.run("/GPU:0", "eager", both, *arguments, launches=2)
-    expected_output, expected_grads = running.run("/CPU:0", "eager", both, *arguments)
+    (output, grads), (expected_output, expected_grads) = run_on_gpu_and_cpu(scene)
     scenes.assert_close(output, expected_output)
     if scene.kwargs.get("mode") != "max":
         scenes.assert_all_close(grads, expected_grads)
@@ -132,7 +137,4 @@ def test_gpu_equals_cpu_for_pooling_with_few_channels(size, channels, dtype):
     options = NARROW_SIZES[size]
     sides = (1, 2 * max(options["size"]))
     scene = scenes.make("pooling", dtype, channels=channels, sides=sides, **options)
-    both = running.with_gradient(scene.call)
-    arguments = (scene.random_output(), scene.maps, scene.boxes)
-    actual = running.run("/GPU:0", "eager", both, *arguments, launches=2)
-    scenes.assert_all_close(actual, running.run("/CPU:0", "eager", both, *arguments))
+    scenes.assert_all_close(*run_on_gpu_and_cpu(scene))
