@@ -33,7 +33,8 @@ def _jobs(devices: list[str], threads: int) -> Iterator[Job]:
         in_tensorflow = [name for name, case in workloads.ALL.items() if case.channels_first]
         peer_cases = workloads.MAIN | workloads.UNUSUAL
         yield Job("gpu", threads, ["our_kernels", "torchvision_ops"], list(peer_cases))
-        yield Job("gpu", threads, ["our_kernels"], list(workloads.HALF | workloads.TENFOLD))
+        own_cases = workloads.HALF | workloads.TENFOLD | workloads.ARRANGED
+        yield Job("gpu", threads, ["our_kernels"], list(own_cases))
         yield Job(
             "gpu", threads, ["our_ops", "model_garden"], [*workloads.ONE_SAMPLE, *in_tensorflow]
         )

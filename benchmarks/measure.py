@@ -67,6 +67,8 @@ def _time(work: Callable[[], object], runner: Runner, device: str) -> tuple[floa
 
 
 def _measure(name: str, case: Case, runner: Runner, device: str) -> dict[str, Any]:
+    if not case.workload.trains:
+        runner = dataclasses.replace(runner, backward=None, gradients=None)
     forward, spread = _time(runner.forward, runner, device)
     result = {"forward": forward, "spread": spread, "scratch_bytes": runner.scratch_bytes}
     if runner.backward:

@@ -1,5 +1,6 @@
 """Turns a run's report into Markdown tables. A ratio over 1 is in our favour, but for the floor."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -69,10 +70,20 @@ class Tables:
         ratio = _divide(base, own) if speed_up else _divide(own, base)
         return [f"`{name}`", _show(own, 1e6), _show(ratio)]
 
+    def _arrangement_rows(self) -> Iterator[list[str]]:
+        for base, group in itertools.groupby(workloads.ARRANGED, lambda name: name.split(":")[0]):
+            even, *others = (self.times("our_kernels", name)[1:] for name in group)
+            yield [f"`{base}`", _show(even, 1e6), *(_show(_divide(each, even)) for each in others)]
+
     def _gpu(self) -> Iterator[str]:
         versus = ["Workload", "Ours, µs", "torchvision, µs", "Speed-up"]
         header = [*versus, "Floor, µs", "Ours over floor"]
         yield _table("GPU", header, map(self._main_row, workloads.MAIN))
+        yield _table(
+            "GPU, backward time over that for an even spread",
+            ["Workload", "Even, µs", "Clustered", "Zero padded", "Equal", "Covering"],
+            self._arrangement_rows(),
+        )
         yield _table(
             "GPU, in TensorFlow under XLA",
             ["Workload", "Ours, µs", "Model Garden, µs", "Speed-up"],

@@ -8,12 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.boxes import ARRANGEMENTS
+
 Floats = NDArray[np.float32]
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """One call of an op. `arrangement` is "ordered", "shuffled" or "crowded"."""
+    """One call of an op.
+
+    Attributes:
+        arrangement: Where the boxes lie: a name from `boxes.ARRANGEMENTS`.
+        trains: Whether there is a backward pass.
+        without: A CUDA kernel to switch off.
+    """
 
     op: str
     images: int
@@ -25,9 +33,12 @@ class Workload:
     sampling_ratio: int = 0
     aligned: bool = True
     mode: str = "avg"
-    arrangement: str = "ordered"
+    arrangement: str = "even"
+    shuffled: bool = False
     dtype: str = "float32"
     channels_first: bool = False
+    trains: bool = True
+    without: str | None = None
 
     @property
     def is_maximum(self) -> bool:
@@ -49,15 +60,26 @@ class Workload:
 
 
 _SMALL, _LARGE, _PYRAMID = (600, 1000), (800, 1344), (4, 8, 16, 32)
-MAIN = {
+_FPN = "multilevel_roi_align"
+TRAINING = {
+    "train_box": Workload(_FPN, 2, _LARGE, _PYRAMID, 256, 512, 7, 2, arrangement="clustered"),
+    "train_mask": Workload(_FPN, 2, _LARGE, _PYRAMID, 256, 128, 14, 2, arrangement="zero padded"),
+    "few_boxes": Workload(_FPN, 2, _LARGE, _PYRAMID, 256, 8, 14, 2),
+    "mask_targets": Workload("roi_align", 128, _LARGE, (1,), 1, 1, 28, trains=False),
+    "image_crops": Workload("roi_align", 1, (1080, 1920), (1,), 3, 64, 224, 1),
+    "region_vectors": Workload("roi_align", 8, (1024, 1024), (16,), 1024, 32, 1),
+    "pool_fine": Workload("roi_pooling", 2, _LARGE, (4,), 256, 256, 7),
+}
+EVEN = {
     "pool_train": Workload("roi_pooling", 8, _SMALL, (16,), 512, 128, 7),
     "pool_test": Workload("roi_pooling", 1, _SMALL, (16,), 512, 2000, 7),
     "align_c4": Workload("roi_align", 2, _LARGE, (16,), 1024, 512, 14),
     "align_small": Workload("roi_align", 1, _LARGE, (16,), 256, 300, 7, 2),
-    "fpn_box": Workload("multilevel_roi_align", 8, _LARGE, _PYRAMID, 256, 512, 7),
-    "fpn_mask": Workload("multilevel_roi_align", 8, _LARGE, _PYRAMID, 256, 128, 14, 2),
+    "fpn_box": Workload(_FPN, 8, _LARGE, _PYRAMID, 256, 512, 7),
+    "fpn_mask": Workload(_FPN, 8, _LARGE, _PYRAMID, 256, 128, 14, 2),
 }
-_LARGEST = [name for name in MAIN if name != "align_small"]
+MAIN = TRAINING | EVEN
+_LARGEST = [name for name in EVEN if name != "align_small"]
 _SAMPLE = ["pool_train", "align_small", "fpn_box"]
 _CROWDED = {"arrangement": "crowded", "boxes_per_image": 1000}
 
@@ -81,7 +103,7 @@ UNUSUAL = (
     _vary(_SAMPLE, "channels first", channels_first=True)
     | _vary([*_SAMPLE, "pool_test"], "3 channels", channels=3)
     | _vary(_SAMPLE, "67 channels", channels=67)
-    | _vary(["pool_train", "fpn_box"], "shuffled", arrangement="shuffled")
+    | _vary(["pool_train", "fpn_box"], "shuffled", shuffled=True)
     | _vary(["pool_test", "align_small"], "crowded", **_CROWDED)
     | _vary(["pool_test"], "crowded, 3 channels", **_CROWDED, channels=3)
     | {
@@ -91,7 +113,21 @@ UNUSUAL = (
     | _vary(["align_small"], "rotated", op="roi_align_rotated")
     | _vary(["align_small", "fpn_box"], "max mode", mode="max")
 )
-ALL = MAIN | ONE_SAMPLE | HALF | TENFOLD | UNUSUAL
+# Every op, with a fixed sampling where it has the choice.
+_REARRANGED = {
+    **{name: MAIN[name] for name in ("train_box", "train_mask", "align_small", "image_crops")},
+    **_vary(["train_box"], "float16", dtype="float16"),
+    **{name: UNUSUAL[name] for name in ("align_small, rotated", "align_small, max mode")},
+    "ps_roi_align": dataclasses.replace(UNUSUAL["ps_roi_align"], sampling_ratio=2),
+    "ps_roi_pooling": UNUSUAL["ps_roi_pooling"],
+    **{name: MAIN[name] for name in ("pool_train", "pool_fine")},
+}
+ARRANGED = {
+    f"{name}: {arrangement}": dataclasses.replace(workload, arrangement=arrangement)
+    for name, workload in _REARRANGED.items()
+    for arrangement in ("even", "clustered", "zero padded", "equal", "covering")
+}
+ALL = MAIN | ONE_SAMPLE | HALF | TENFOLD | UNUSUAL | ARRANGED
 
 
 def _normal(shape: tuple[int, ...], seed: int) -> Floats:
@@ -120,22 +156,17 @@ def make_boxes(workload: Workload) -> Floats:
     """Rows of image, x1, y1, x2, y2; or, rotated, of image, cx, cy, w, h, angle."""
     generator = np.random.default_rng(0)
     count = workload.output_shape[0]
-    limit = np.array(workload.image_size[::-1])
-    if workload.arrangement == "crowded":
-        middle = limit / 2
-        corners = np.concatenate([middle - 100, middle + 100]) + generator.normal(0, 8, (count, 4))
-    else:
-        root = np.exp(generator.uniform(np.log(24), np.log(600), (count, 1)))
-        aspect = np.exp(generator.uniform(-np.log(3), np.log(3), (count, 1)))
-        sides = np.minimum(root * aspect ** np.array([0.5, -0.5]), limit)
-        near = generator.uniform(size=(count, 2)) * (limit - sides)
-        corners = np.hstack([near, near + sides])
+    arrange = ARRANGEMENTS[workload.arrangement]
+    size = np.array(workload.image_size[::-1])
+    corners = arrange(generator, size, workload.images, workload.boxes_per_image)
     if workload.op == "roi_align_rotated":
         near, far = corners[:, :2], corners[:, 2:]
         angles = generator.uniform(-np.pi, np.pi, (count, 1))
+        if workload.arrangement == "equal":
+            angles[:] = angles[0]
         corners = np.hstack([(near + far) / 2, far - near, angles])
     boxes = np.column_stack([np.arange(count) // workload.boxes_per_image, corners])
-    if workload.arrangement == "shuffled":
+    if workload.shuffled:
         generator.shuffle(boxes)
     return boxes.astype(np.float32)
 
@@ -145,7 +176,7 @@ def choose_maps(workload: Workload, boxes: Floats) -> NDArray[np.intp]:
     if len(workload.strides) == 1:
         return np.zeros(len(boxes), np.intp)
     root = np.sqrt((boxes[:, 3] - boxes[:, 1]) * (boxes[:, 4] - boxes[:, 2]))
-    level = np.floor(4 + np.log2(root / 224) + 1e-6) - math.log2(workload.strides[0])
+    level = np.floor(4 + np.log2(np.maximum(root, 1) / 224) + 1e-6) - math.log2(workload.strides[0])
     return np.clip(level, 0, len(workload.strides) - 1).astype(np.intp)
 
 
