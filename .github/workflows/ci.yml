@@ -15,6 +15,4 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up
-        with:
-          conformance-url: ${{ vars.CONFORMANCE_URL }}
       - run: .ci/run

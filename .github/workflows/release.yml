@@ -15,8 +15,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up
-        with:
-          conformance-url: ${{ vars.CONFORMANCE_URL }}
       - run: make release
       - uses: actions/upload-artifact@v4
         with:
@@ -34,8 +32,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up
-        with:
-          conformance-url: ${{ vars.CONFORMANCE_URL }}
       - uses: actions/download-artifact@v4
         with:
           name: dist

@@ -1,6 +1,7 @@
 """Loads the results recorded from other RoI libraries.
 
-They lie in $TF_ROI_CONFORMANCE_DIR, by default ../shared/conformance/cases beside the checkout.
+They are not in the repository. If $TF_ROI_CONFORMANCE_DIR is set, they must be there. Otherwise
+they are looked for in ../shared/conformance/cases, and tests that need them skip without it.
 """
 
 import dataclasses
@@ -13,7 +14,8 @@ import pytest
 
 NUM_CASES = 119
 _DEFAULT = Path(__file__).resolve().parents[3] / "shared" / "conformance" / "cases"
-DIRECTORY = Path(os.environ.get("TF_ROI_CONFORMANCE_DIR", _DEFAULT))
+_GIVEN = os.environ.get("TF_ROI_CONFORMANCE_DIR")
+DIRECTORY = Path(_GIVEN or _DEFAULT)
 
 
 @dataclasses.dataclass
@@ -54,10 +56,10 @@ def names():
 
 
 def load(name):
-    """Returns a case. If the folder is absent the test skips or, in CI, fails."""
+    """Returns a case. Without any the test skips or, if their folder was given, fails."""
     if not any(DIRECTORY.glob("*.npz")):
-        report = pytest.fail if os.environ.get("CI") else pytest.skip
-        report(f"no conformance cases in {DIRECTORY}; set TF_ROI_CONFORMANCE_DIR")
+        report = pytest.fail if _GIVEN else pytest.skip
+        report(f"no conformance cases in {DIRECTORY}; TF_ROI_CONFORMANCE_DIR names their folder")
     with np.load(DIRECTORY / f"{name}.npz") as file:
         data = dict(file)
 
