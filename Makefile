@@ -2,6 +2,8 @@
 #
 #   PYTHON=...       use this interpreter as it is, and make no .venv
 #   JOBS=4           compile this many files at once (default: one for each core)
+#   WORKERS=4        run this many tests at once (default: one for each core, or 4 on a GPU);
+#                    0 runs them in pytest's own process
 #   DEBUG=1          build without optimisation and with symbols
 #   PACKAGES=...     build only these op packages
 #   PYTEST_ARGS=...  pass these to pytest
@@ -12,6 +14,12 @@ PYTHON := $(VENV)/bin/python
 VENV_STAMP := $(VENV)/.installed
 endif
 export DEBUG JOBS
+
+WORKERS = logical
+# Each holds a CUDA context.
+test-gpu: WORKERS = 4
+# A worker takes neighbouring tests, which share their set-up, and steals more when it runs out.
+PYTEST_WORKERS = $(if $(filter-out 0,$(WORKERS)),--numprocesses $(WORKERS) --dist worksteal)
 
 CXX_FILES = $(shell find tensorflow_* $(wildcard tests benchmarks examples) -type f \
 	\( -name '*.h' -o -name '*.cc' -o -name '*.cuh' -o -name '*.cu' \))
@@ -39,16 +47,16 @@ core: venv ## Build only the cores, which include no TensorFlow header
 	$(PYTHON) -m tensorflow_op_kit build --core-only $(PACKAGES)
 
 test: build ## Run the tests on the CPU
-	$(PYTHON) -m pytest -m 'not slow and not huge' $(PYTEST_ARGS)
+	$(PYTHON) -m pytest $(PYTEST_WORKERS) -m 'not slow and not huge' $(PYTEST_ARGS)
 
 test-gpu: build ## Run the tests on the GPU; fails if there is none
-	$(PYTHON) -m pytest --gpu -m 'not slow and not huge' $(PYTEST_ARGS)
+	$(PYTHON) -m pytest $(PYTEST_WORKERS) --gpu -m 'not slow and not huge' $(PYTEST_ARGS)
 
 test-huge: build ## Run the tests with over 2^31 elements; PYTEST_ARGS=--gpu for the GPU
 	$(PYTHON) -m pytest -m huge $(PYTEST_ARGS)
 
 test-slow: build ## Run the tests that are too long for `make test`
-	$(PYTHON) -m pytest -m slow $(PYTEST_ARGS)
+	$(PYTHON) -m pytest $(PYTEST_WORKERS) -m slow $(PYTEST_ARGS)
 
 lint: venv ## Check formatting, lint and types
 	$(PYTHON) -m ruff check .

@@ -9,7 +9,10 @@ copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cd "$checkout"
 cp -R tests examples docs README.md pyproject.toml "$copy"
-export TF_ROI_CONFORMANCE_DIR="${TF_ROI_CONFORMANCE_DIR:-$checkout/../shared/conformance/cases}"
+cases=$checkout/../shared/conformance/cases
+if [ -d "$cases" ]; then
+  export TF_ROI_CONFORMANCE_DIR="${TF_ROI_CONFORMANCE_DIR:-$cases}"
+fi
 export TF_OP_KIT_CACHE_DIR="$copy/cache"
 cd "$copy"
 "$@"

@@ -12,6 +12,7 @@ import tensorflow_time_two
 import tensorflow_zero_out
 from tensorflow_op_kit import commands
 from tensorflow_roi_pooling.python.library import LIBRARY
+from tests.ops import scenes
 from tests.support import conformance
 from tests.support.running import ROOT, run, with_gradient
 
@@ -28,6 +29,14 @@ def test_the_binding_is_bundled_and_nothing_was_compiled(device, library):
     assert library.cuda.startswith("12.")
     assert not Path(library.path).is_relative_to(ROOT)
     assert not Path(os.environ["TF_OP_KIT_CACHE_DIR"]).exists()
+
+
+@scenes.every_variant
+@scenes.every_dtype
+@pytest.mark.parametrize("channels", [3, 37])
+def test_against_the_oracle(device, variant, dtype, channels):
+    scene = scenes.make(variant, dtype, channels=channels)
+    scene.check(*scene.run(device, implementation="native"))
 
 
 @pytest.mark.parametrize("name", conformance.names())
