@@ -35,8 +35,9 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 class Options(ctypes.Structure):
     _fields_ = (
         *_fields(c_int32, "method output_height output_width box_format"),
-        ("spatial_scale", c_float),
-        *_fields(c_int32, "sampling_ratio aligned max_mode clockwise finest_stride"),
+        *_fields(c_float, "spatial_scale spatial_scale_x"),
+        *_fields(c_int32, "sampling_ratio aligned max_mode clockwise"),
+        ("strides", c_float * _MAX_MAPS),
         ("canonical_size", c_float),
         ("canonical_level", c_int32),
     )
@@ -45,11 +46,11 @@ class Options(ctypes.Structure):
 class Problem(ctypes.Structure):
     _fields_ = (
         ("options", Options),
-        *_fields(c_int32, "dtype index_source winner_type num_maps"),
+        *_fields(c_int32, "dtype index_source level_source winner_type num_maps"),
         *_fields(c_int64, "batch channels"),
         *_fields(c_int64 * _MAX_MAPS, "heights widths"),
         ("num_boxes", c_int64),
-        *_fields(c_void_p, "boxes box_indices"),
+        *_fields(c_void_p, "boxes box_indices box_mask levels"),
     )
 
 
@@ -83,7 +84,7 @@ def describe(workload: Workload, boxes_address: int) -> Problem:
         sampling_ratio=workload.sampling_ratio,
         aligned=workload.aligned,
         max_mode=workload.mode == "max",
-        finest_stride=workload.strides[0],
+        strides=tuple(workload.strides),
         canonical_size=224,
         canonical_level=4,
     )

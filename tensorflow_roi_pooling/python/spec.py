@@ -26,3 +26,6 @@ class RoiSpec(NamedTuple):
     canonical_size: float = 224.0
     canonical_level: int = 4
     box_gradients: bool = False
+    spatial_scale_x: float = 0.0
+    """The scale of columns, or 0 if `spatial_scale` serves both axes."""
+    strides: tuple[float, ...] = ()

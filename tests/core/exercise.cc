@@ -69,12 +69,14 @@ TfRoiOptions ReadOptions(Reader& reader) {
   options.output_width = reader.OneOf({1, 2, 5});
   options.sampling_ratio = reader.OneOf({0, 0, 0, -1, 1, 2, 3, 17});
   options.aligned = reader.Below(2);
-  options.max_mode = reader.Below(2);
+  options.max_mode = reader.Below(2) && options.method < TF_ROI_ALIGN_ROTATED;
   options.clockwise = reader.Below(2);
-  options.finest_stride = reader.OneOf({1, 2, 1 << 30});
-  if (reader.Below(2)) options.box_format = reader.Below(6);
+  const float finest = reader.OneOf({1.0f, 2.0f, 0.7f, 0x1p30f});
+  for (float& stride : options.strides) stride *= finest;
+  if (reader.Below(2)) options.box_format = reader.Below(9);
   if (reader.Below(4) == 1) {
     options.spatial_scale = reader.Coordinate();
+    if (reader.Below(2)) options.spatial_scale_x = reader.Coordinate();
     options.canonical_size = reader.Coordinate();
     options.canonical_level = reader.Raw<int32_t>();
   }
@@ -99,6 +101,12 @@ void ReadBoxes(Reader& reader, Scene<T>& scene) {
       scene.boxes.push_back(reader.Coordinate());
     }
   }
+  if (reader.Below(4) == 1) scene.box_mask.resize(count);
+  for (uint8_t& is_real : scene.box_mask) is_real = reader.Below(2);
+  if (scene.is(TF_ROI_MULTILEVEL_ALIGN) && reader.Below(2))
+    scene.levels.resize(count);
+  for (int32_t& level : scene.levels)
+    level = reader.Below(scene.problem.num_maps + 3) - 2;
   scene.boxes.shrink_to_fit();
   scene.box_indices.shrink_to_fit();
 }

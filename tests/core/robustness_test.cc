@@ -13,19 +13,18 @@ namespace {
 TEST(Validation, NamesTheOpTheArgumentAndTheValue) {
   const std::pair<void (*)(TfRoiProblem&), const char*> faults[] = {
       {[](auto& p) { p.options.output_width = 4097; },
-       "roi_align: output_size must be from 1 to the limit of 4096, got 4097"},
-      {[](auto& p) { p.options.sampling_ratio = 257; },
-       "limit of 256, got 257"},
+       "roi_align: output_size must be from 1 to 4096, got 4097"},
+      {[](auto& p) { p.options.sampling_ratio = 257; }, "to 256, got 257"},
       {[](auto& p) { p.options.spatial_scale = -1; },
        "spatial_scale must be finite and positive, got -1"},
       {[](auto& p) { p.options.method = 6; }, "method"},
       {[](auto& p) { p.options.method = TF_ROI_PS_ALIGN; },
-       "multiple of output_size 2 x 2 = 4, got 7"},
-      {[](auto& p) { p.num_maps = 9; }, "number of feature maps"},
+       "multiple of output height * width = 4 channels, got 7"},
+      {[](auto& p) { p.num_maps = 9; }, "1 to 1 maps, got 9"},
       {[](auto& p) { p.heights[0] = -1; }, "height of features"},
       {[](auto& p) { p.num_boxes = INT64_MAX; }, "number of boxes"},
       {[](auto& p) { p.batch = p.channels = p.widths[0] = 1 << 24; },
-       "shape of features is too large"},
+       "features must have at most 2^56 elements"},
   };
   for (const auto& [spoil, message] : faults) {
     TfRoiProblem problem =

@@ -37,7 +37,8 @@ inline TfRoiOptions Options(int32_t method, int32_t height, int32_t width) {
   options.output_width = width;
   options.spatial_scale = 1;
   options.aligned = 1;
-  options.finest_stride = 1;
+  for (int map = 0; map < TF_ROI_MAX_MAPS; ++map)
+    options.strides[map] = 1 << map;
   options.canonical_size = 8;
   return options;
 }
@@ -52,6 +53,8 @@ struct Scene {
   std::vector<Tensor> maps;
   std::vector<float> boxes;
   std::vector<unsigned char> box_indices;
+  std::vector<uint8_t> box_mask;
+  std::vector<int32_t> levels;
   int32_t threads = 1;
   // What results hold before a pass.
   unsigned char poison = 0xa5;
@@ -136,6 +139,9 @@ struct Scene {
     described.num_boxes = num_boxes();
     described.boxes = boxes.data();
     described.box_indices = box_indices.data();
+    if (!box_mask.empty()) described.box_mask = box_mask.data();
+    if (!levels.empty()) described.level_source = TF_ROI_LEVEL_INT32;
+    described.levels = levels.data();
     return described;
   }
 

@@ -93,7 +93,7 @@ def test_attributes_are_the_fields_of_the_spec(name):
     parameters = inspect.signature(getattr(LIBRARY.ops, f"tf_roi_{name}")).parameters
     assert " ".join(RoiSpec._fields) in " ".join(parameters)
     for field, default in RoiSpec._field_defaults.items():
-        assert parameters[field].default == default
+        assert parameters[field].default == (list(default) if field == "strides" else default)
 
 
 @every_op

@@ -50,7 +50,14 @@ BAD_CALLS = {
     "output_width .*4294967298": (ALIGN._replace(output_width=2**32 + 2), "extract", [MAP]),
     "sampling_ratio .* 256, got 257": (ALIGN._replace(sampling_ratio=257), "extract", [MAP]),
     "spatial_scale .* got nan": (ALIGN._replace(spatial_scale=np.nan), "extract", [MAP]),
-    "powers of two, got 3": (PYRAMID._replace(finest_stride=3), "extract", [MAP]),
+    "strides .* positive, got 0": (PYRAMID._replace(finest_stride=0), "extract", [MAP]),
+    "must increase, .* got 2 after 3": (PYRAMID._replace(strides=(3, 2)), "extract", [MAP] * 2),
+    "each of the 1 maps, got 2": (PYRAMID._replace(strides=(2, 3)), "extract", [MAP]),
+    "spatial_scale .* got -1": (ALIGN._replace(spatial_scale_x=-1.0), "extract", [MAP]),
+    **{
+        f"{method}: mode 'max' is not": (ALIGN_MAX._replace(method=method), "extract", [MAP])
+        for method in ("roi_align_rotated", "ps_roi_pooling", "ps_roi_align")
+    },
     "canonical_size .* got 0": (PYRAMID._replace(canonical_size=0.0), "extract", [MAP]),
     "box_format must be absolute": (PYRAMID._replace(box_format="rel_xyxy"), "extract", [MAP]),
     "1 to 8 maps, got 9": (PYRAMID, "extract", [MAP] * 9),
@@ -75,7 +82,7 @@ BAD_CALLS = {
     "has winners, got an average": (ALIGN, "feature_grad", [SHAPE], GRAD, [WINNERS]),
     "feature_shapes|features must have shape": (ALIGN, "feature_grad", [SHAPE[1:]], GRAD, []),
     "must not be negative": (ALIGN, "feature_grad", [np.int32([2, -1, 14, 8])], GRAD, []),
-    r"at most 2\^56": (ALIGN, "feature_grad", [np.int32([2**31 - 1] * 3 + [8])], GRAD, []),
+    r"at most 2\^56": (ALIGN, "feature_grad", [np.int32([2**24] * 3 + [8])], GRAD, []),
     "height of features": (ALIGN, "feature_grad", [np.int32([2, 2**24 + 1, 0, 8])], GRAD, []),
     "have a gradient to boxes": (ALIGN_MAX, "box_grad", [MAP], GRAD),
 }

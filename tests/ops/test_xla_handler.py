@@ -16,6 +16,8 @@ ATTRIBUTES = {
     "num_maps": 1,
     "dtype": tf.float32.as_datatype_enum,
     "index_dtype": 0,
+    "mask_dtype": 0,
+    "level_dtype": 0,
     "winner_dtype": 0,
     "method": 1,
     "output_height": 3,
@@ -26,7 +28,8 @@ ATTRIBUTES = {
     "aligned": 1,
     "max_mode": 0,
     "clockwise": 0,
-    "finest_stride": 1,
+    "spatial_scale_x": 0.0,
+    **{f"stride_{m}": 2.0**m for m in range(8)},
     "canonical_size": 224.0,
     "canonical_level": 4,
 }

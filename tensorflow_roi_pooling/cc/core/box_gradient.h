@@ -78,41 +78,31 @@ TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, int32_t row,
                                     float* grad_boxes) {
   float* out = grad_boxes + int64_t{row} * plan.box_columns;
   if (plan.index_source == TF_ROI_INDEX_COLUMN) *out++ = 0;
-  const auto store = [&](Sum a, Sum b, Sum c, Sum d) {
-    out[0] = static_cast<float>(a);
-    out[1] = static_cast<float>(b);
-    out[2] = static_cast<float>(c);
-    out[3] = static_cast<float>(d);
+  if (box.image < 0) {
+    out[0] = out[1] = out[2] = out[3] = 0;
+    return;
+  }
+  // Writes the axis's two numbers, which are two columns apart.
+  const auto store = [&](float from, float to, float scale,
+                         const AxisGradient<Sum>& axis, float* first) {
+    // An unaligned box under one cell long is stretched to a constant length.
+    const bool stretched =
+        !plan.aligned && !(to * scale - from * scale >= 1.0f);
+    const Sum both = axis.start * scale;
+    const Sum far = stretched ? Sum{0} : axis.length * scale;
+    const Sum near = both - far;
+    first[0] = static_cast<float>(
+        plan.box_layout == BoxLayout::kCorners ? near : both);
+    first[2] = static_cast<float>(
+        plan.box_layout == BoxLayout::kCenterAndSize ? (far - near) / 2 : far);
   };
-  if (box.image < 0) return store(0, 0, 0, 0);
-
   const Corners corners =
       ToCorners(plan, Coordinates(plan, Grid::kSamples, row));
-  const float scale = plan.scales[box.map];
-  // An unaligned box under one cell long is stretched to a constant length.
-  const auto to_far_corner = [&](float from, float to, Sum length) {
-    return plan.aligned || to * scale - from * scale >= 1.0f ? length * scale
-                                                             : Sum{0};
-  };
-  const Sum x2 = to_far_corner(corners.x1, corners.x2, gradient.x.length);
-  const Sum y2 = to_far_corner(corners.y1, corners.y2, gradient.y.length);
-  const Sum x = gradient.x.start * scale, x1 = x - x2;
-  const Sum y = gradient.y.start * scale, y1 = y - y2;
-  const Sum height = box.y.size, width = box.x.size;
-  switch (plan.box_format) {
-    case TF_ROI_XYXY:
-      return store(x1, y1, x2, y2);
-    case TF_ROI_YXYX:
-      return store(y1, x1, y2, x2);
-    case TF_ROI_XYWH:
-      return store(x, y, x2, y2);
-    case TF_ROI_CENTER_XYWH:
-      return store(x, y, (x2 - x1) / 2, (y2 - y1) / 2);
-    case TF_ROI_REL_XYXY:
-      return store(x1 * width, y1 * height, x2 * width, y2 * height);
-    default:
-      return store(y1 * height, x1 * width, y2 * height, x2 * width);
-  }
+  const Scale scale = plan.scales[box.map];
+  store(corners.x1, corners.x2, scale.x, gradient.x,
+        out + (plan.y_first ? 1 : 0));
+  store(corners.y1, corners.y2, scale.y, gradient.y,
+        out + (plan.y_first ? 0 : 1));
 }
 
 }  // namespace tf_roi

@@ -4,8 +4,10 @@
 // core is compiled without fused multiply-add so that devices agree on edges.
 //
 // Edge cases, for every op:
-// - Image index -1 is padding: zeros and no gradient, whatever the coordinates.
-// - Any other bad index, or a non-finite coordinate, gives NaN and no gradient.
+// - A false mask, image index -1 or level -1 is padding: zeros and no gradient,
+//   whatever else the row holds.
+// - Any other bad index or level, or a non-finite coordinate, gives NaN and no
+//   gradient.
 // - Finite coordinates may still overflow here. Every range test fails on NaN,
 //   and every float is clamped before it becomes an integer.
 
@@ -80,15 +82,25 @@ TF_ROI_SHARED const float* Coordinates(const Plan& plan, Grid grid,
          NumCoordinates(grid);
 }
 
-TF_ROI_SHARED int64_t IntegerIndex(const Plan& plan, int32_t row) {
-  if (plan.index_source == TF_ROI_INDEX_INT32) {
-    return static_cast<const int32_t*>(plan.box_indices)[row];
-  }
-  return static_cast<const int64_t*>(plan.box_indices)[row];
+TF_ROI_SHARED int64_t ReadInteger(const void* values, bool is_int32,
+                                  int32_t row) {
+  return is_int32 ? static_cast<const int32_t*>(values)[row]
+                  : static_cast<const int64_t*>(values)[row];
 }
 
-// A box's image, kPadding or kInvalid.
-TF_ROI_SHARED int32_t ReadImage(const Plan& plan, int32_t row) {
+TF_ROI_SHARED int64_t IntegerIndex(const Plan& plan, int32_t row) {
+  return ReadInteger(plan.box_indices, plan.index_source == TF_ROI_INDEX_INT32,
+                     row);
+}
+
+// The level that the caller gave, or 0 if it gave none.
+TF_ROI_SHARED int64_t GivenLevel(const Plan& plan, int32_t row) {
+  if (plan.level_source == TF_ROI_LEVEL_BY_SIZE) return 0;
+  return ReadInteger(plan.levels, plan.level_source == TF_ROI_LEVEL_INT32, row);
+}
+
+// The image that a box's index names, kPadding or kInvalid.
+TF_ROI_SHARED int32_t IndexedImage(const Plan& plan, int32_t row) {
   if (plan.index_source == TF_ROI_INDEX_BY_ORDER) {
     return row / plan.boxes_per_image;
   }
@@ -104,29 +116,36 @@ TF_ROI_SHARED int32_t ReadImage(const Plan& plan, int32_t row) {
                                            : kInvalid;
 }
 
+// A box's image, kPadding or kInvalid.
+TF_ROI_SHARED int32_t ReadImage(const Plan& plan, int32_t row) {
+  const int32_t image = IndexedImage(plan, row);
+  if (plan.box_mask != nullptr && plan.box_mask[row] == 0) return kPadding;
+  const int64_t level = GivenLevel(plan, row);
+  if (level == -1 || image == kPadding) return kPadding;
+  return level >= 0 && level < plan.num_maps ? image : kInvalid;
+}
+
 TF_ROI_SHARED Corners ToCorners(const Plan& plan, const float* v) {
-  const float height = static_cast<float>(plan.heights[0]);
-  const float width = static_cast<float>(plan.widths[0]);
-  switch (plan.box_format) {
-    case TF_ROI_XYXY:
-      return {v[0], v[1], v[2], v[3]};
-    case TF_ROI_YXYX:
-      return {v[1], v[0], v[3], v[2]};
-    case TF_ROI_XYWH:
-      return {v[0], v[1], v[0] + v[2], v[1] + v[3]};
-    case TF_ROI_CENTER_XYWH:
-      return {v[0] - v[2] * 0.5f, v[1] - v[3] * 0.5f, v[0] + v[2] * 0.5f,
-              v[1] + v[3] * 0.5f};
-    case TF_ROI_REL_XYXY:
-      return {v[0] * width, v[1] * height, v[2] * width, v[3] * height};
+  const Corners c = plan.y_first ? Corners{v[1], v[0], v[3], v[2]}
+                                 : Corners{v[0], v[1], v[2], v[3]};
+  switch (plan.box_layout) {
+    case BoxLayout::kCorners:
+      return c;
+    case BoxLayout::kCornerAndSize:
+      return {c.x1, c.y1, c.x1 + c.x2, c.y1 + c.y2};
     default:
-      return {v[1] * width, v[0] * height, v[3] * width, v[2] * height};
+      return {c.x1 - c.x2 * 0.5f, c.y1 - c.y2 * 0.5f, c.x1 + c.x2 * 0.5f,
+              c.y1 + c.y2 * 0.5f};
   }
 }
 
 // A box inverted on one axis has a NaN root, and so takes the finest map.
-TF_ROI_SHARED int32_t ChooseMap(const Plan& plan, const Corners& box) {
+TF_ROI_SHARED int32_t ChooseMap(const Plan& plan, int32_t row,
+                                const Corners& box) {
   if (plan.num_maps == 1) return 0;
+  if (plan.level_source != TF_ROI_LEVEL_BY_SIZE) {
+    return static_cast<int32_t>(GivenLevel(plan, row));
+  }
   const float root = sqrtf((box.x2 - box.x1) * (box.y2 - box.y1));
   int32_t map = 0;
   TF_ROI_NO_UNROLL
@@ -173,7 +192,7 @@ TF_ROI_SHARED Axis UprightAxis(const Plan& plan, Grid grid, float from,
 }
 
 TF_ROI_SHARED void PlaceRotated(const Plan& plan, const float* v, Box* box) {
-  const float scale = plan.scales[0];
+  const float scale = plan.scales[0].y;
   const float width = SampledLength(plan, v[2] * scale);
   const float height = SampledLength(plan, v[3] * scale);
   box->y =
@@ -202,11 +221,11 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row) {
     PlaceRotated(plan, v, &box);
   } else {
     const Corners corners = ToCorners(plan, v);
-    box.map = grid == Grid::kCells ? 0 : ChooseMap(plan, corners);
-    const float scale = plan.scales[box.map];
-    box.y = UprightAxis(plan, grid, corners.y1 * scale, corners.y2 * scale,
+    box.map = grid == Grid::kCells ? 0 : ChooseMap(plan, row, corners);
+    const Scale scale = plan.scales[box.map];
+    box.y = UprightAxis(plan, grid, corners.y1 * scale.y, corners.y2 * scale.y,
                         plan.bins_y, plan.heights[box.map]);
-    box.x = UprightAxis(plan, grid, corners.x1 * scale, corners.x2 * scale,
+    box.x = UprightAxis(plan, grid, corners.x1 * scale.x, corners.x2 * scale.x,
                         plan.bins_x, plan.widths[box.map]);
   }
   return box;

@@ -1,12 +1,14 @@
-// The one validator of options, sizes and boxes.
+// The one validator of options, sizes and boxes. python/rules.py says the same
+// of sizes for the portable path.
 
 #include "tensorflow_roi_pooling/cc/core/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <cinttypes>
 #include <cmath>
 #include <cstring>
-#include <initializer_list>
+#include <iterator>
 
 #include "tensorflow_roi_pooling/cc/core/geometry.h"
 #include "tensorflow_roi_pooling/cc/core/sampling.h"
@@ -14,38 +16,19 @@
 namespace tf_roi {
 namespace {
 
-struct Method {
-  const char* name;
-  Grid grid;
-  bool position_sensitive;
-};
-
-// In the order of TfRoiMethod.
-constexpr Method kMethods[] = {
-    {"roi_pooling", Grid::kCells, false},
-    {"roi_align", Grid::kSamples, false},
-    {"multilevel_roi_align", Grid::kSamples, false},
-    {"roi_align_rotated", Grid::kRotatedSamples, false},
-    {"ps_roi_pooling", Grid::kCells, true},
-    {"ps_roi_align", Grid::kSamples, true},
-};
-constexpr int32_t kNumMethods = sizeof(kMethods) / sizeof(kMethods[0]);
+constexpr int32_t kNumMethods = std::size(kMethods);
 
 // float32 geometry cannot name the cells of a longer side.
 constexpr int64_t kMaxMapSide = int64_t{1} << 24;
 // Leaves kernels room to round a count up to a block in 32 bits.
 constexpr int64_t kMaxCount = INT32_MAX - 65535;
-constexpr int64_t kMaxElements = int64_t{1} << 59;
-
-bool IsRelative(int32_t box_format) {
-  return box_format == TF_ROI_REL_XYXY || box_format == TF_ROI_REL_YXYX;
-}
+// Leaves room to count a tensor's bytes, or even its bits, in an int64_t.
+constexpr int64_t kMaxElements = int64_t{1} << 56;
 
 int CheckRange(const char* name, int64_t value, int64_t low, int64_t high,
                const Reporter& reporter) {
   TF_ROI_REQUIRE(reporter, value >= low && value <= high,
-                 "%s must be from %" PRId64 " to the limit of %" PRId64
-                 ", got %" PRId64,
+                 "%s must be from %" PRId64 " to %" PRId64 ", got %" PRId64,
                  name, low, high, value);
   return TF_ROI_OK;
 }
@@ -56,21 +39,22 @@ int CheckPositive(const char* name, float value, const Reporter& reporter) {
   return TF_ROI_OK;
 }
 
-int CheckElements(const char* name, std::initializer_list<int64_t> shape,
+// Sizes of 0 count as 1, so that partial products are safe too.
+int CheckElements(const char* name, const std::array<int64_t, 4>& shape,
                   const Reporter& reporter) {
-  // Empty dimensions count as 1, so that partial products are safe too.
-  double elements = 1;
-  for (int64_t size : shape) elements *= std::max<int64_t>(size, 1);
-  TF_ROI_REQUIRE(reporter, elements <= static_cast<double>(kMaxElements),
-                 "the shape of %s is too large: %g elements, over the limit of "
-                 "2^59",
-                 name, elements);
+  int64_t room = kMaxElements;
+  for (int64_t size : shape) room /= std::max<int64_t>(size, 1);
+  TF_ROI_REQUIRE(reporter, room > 0,
+                 "%s must have at most 2^56 elements, got [%" PRId64
+                 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
+                 name, shape[0], shape[1], shape[2], shape[3]);
   return TF_ROI_OK;
 }
 
-// The least root of a box's area that gets at least `level`. Comparing with it
-// keeps log2, which devices round differently, out of the kernels.
-float LevelThreshold(const TfRoiOptions& options, int32_t level) {
+// The least root of a box's area that reaches a map of `stride`. Comparing with
+// it keeps log2, which devices round differently, out of the kernels.
+float LevelThreshold(const TfRoiOptions& options, float stride) {
+  const float level = static_cast<float>(std::log2(double{stride}));
   const auto from_bits = [](int32_t bits) {
     float value;
     std::memcpy(&value, &bits, sizeof(value));
@@ -81,7 +65,7 @@ float LevelThreshold(const TfRoiOptions& options, int32_t level) {
     const double ratio = from_bits(bits) / options.canonical_size;
     const float octaves = static_cast<float>(std::log2(ratio));
     const float canonical = static_cast<float>(options.canonical_level);
-    return (canonical + octaves) + 1e-6f < static_cast<float>(level);
+    return (canonical + octaves) + 1e-6f < level;
   }));
 }
 
@@ -96,13 +80,61 @@ int32_t SampleBits(const Plan& plan, const int32_t* sizes) {
   return bits;
 }
 
+// Whether the kernels have the plan's grid, reduction and channel mapping.
+bool IsImplemented(const Plan& plan) {
+  switch (plan.grid) {
+    case Grid::kCells:
+      return plan.maximum != plan.position_sensitive;
+    case Grid::kSamples:
+      return !(plan.maximum && plan.position_sensitive);
+    default:
+      return !plan.maximum && !plan.position_sensitive;
+  }
+}
+
+// Checks a pyramid's strides and the order of its maps, and sets its scales.
+int PlanPyramid(const TfRoiOptions& options, const Reporter& reporter,
+                Plan* plan) {
+  for (int32_t map = 0; map < plan->num_maps; ++map) {
+    const float stride = options.strides[map];
+    TF_ROI_RETURN_IF_ERROR(CheckPositive("strides", stride, reporter));
+    plan->scales[map] = {1.0f / stride, 1.0f / stride};
+    if (map == 0) continue;
+    TF_ROI_REQUIRE(reporter, stride > options.strides[map - 1],
+                   "strides must increase, finest first, got %g after %g",
+                   stride, options.strides[map - 1]);
+    TF_ROI_REQUIRE(reporter,
+                   plan->heights[map] <= plan->heights[map - 1] &&
+                       plan->widths[map] <= plan->widths[map - 1],
+                   "features must go from the finest map to the coarsest, got "
+                   "one of %d x %d after one of %d x %d. "
+                   "List them in that order, or give features and strides as "
+                   "dicts with the same keys",
+                   plan->heights[map], plan->widths[map],
+                   plan->heights[map - 1], plan->widths[map - 1]);
+    plan->level_thresholds[map] = LevelThreshold(options, stride);
+  }
+  return TF_ROI_OK;
+}
+
+Scale ScaleOfOneMap(const TfRoiOptions& options, const Plan& plan) {
+  if (kBoxFormats[options.box_format].relative) {
+    return {static_cast<float>(plan.heights[0]),
+            static_cast<float>(plan.widths[0])};
+  }
+  return {options.spatial_scale, options.spatial_scale_x != 0
+                                     ? options.spatial_scale_x
+                                     : options.spatial_scale};
+}
+
 int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
              Plan* plan) {
   const TfRoiOptions& options = problem.options;
-  const bool pyramid = options.method == TF_ROI_MULTILEVEL_ALIGN;
-  TF_ROI_RETURN_IF_ERROR(CheckRange("the number of feature maps",
-                                    problem.num_maps, 1,
-                                    pyramid ? TF_ROI_MAX_MAPS : 1, reporter));
+  const bool pyramid = kMethods[options.method].has(Method::kPyramid);
+  const int32_t max_maps = pyramid ? TF_ROI_MAX_MAPS : 1;
+  TF_ROI_REQUIRE(
+      reporter, problem.num_maps >= 1 && problem.num_maps <= max_maps,
+      "features must hold 1 to %d maps, got %d", max_maps, problem.num_maps);
   TF_ROI_RETURN_IF_ERROR(
       CheckRange("the batch size", problem.batch, 0, kMaxCount, reporter));
   TF_ROI_RETURN_IF_ERROR(CheckRange("the number of channels", problem.channels,
@@ -111,9 +143,9 @@ int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
   plan->batch = static_cast<int32_t>(problem.batch);
   plan->channels = static_cast<int32_t>(problem.channels);
   TF_ROI_REQUIRE(reporter, plan->channels % plan->channel_step() == 0,
-                 "the channels of features must be a multiple of output_size "
-                 "%d x %d = %d, got %d",
-                 plan->bins_y, plan->bins_x, plan->bins(), plan->channels);
+                 "features must have a multiple of output height * width = %d "
+                 "channels, got %d",
+                 plan->bins(), plan->channels);
   plan->output_channels = plan->channels / plan->channel_step();
 
   for (int32_t map = 0; map < plan->num_maps; ++map) {
@@ -127,16 +159,10 @@ int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
         reporter));
     plan->heights[map] = static_cast<int32_t>(height);
     plan->widths[map] = static_cast<int32_t>(width);
-    if (pyramid) {
-      const int32_t level = __builtin_ctz(options.finest_stride) + map;
-      plan->scales[map] = std::ldexp(1.0f, -level);
-      if (map > 0) plan->level_thresholds[map] = LevelThreshold(options, level);
-    } else {
-      plan->scales[map] =
-          IsRelative(options.box_format) ? 1.0f : options.spatial_scale;
-    }
   }
   plan->sample_code_shift = SampleBits(*plan, plan->widths);
+  if (pyramid) return PlanPyramid(options, reporter, plan);
+  plan->scales[0] = ScaleOfOneMap(options, *plan);
   return TF_ROI_OK;
 }
 
@@ -146,8 +172,15 @@ int PlanBoxes(const TfRoiProblem& problem, const Reporter& reporter,
                                     kMaxCount, reporter));
   TF_ROI_RETURN_IF_ERROR(CheckRange("index_source", problem.index_source, 0,
                                     TF_ROI_INDEX_BY_ORDER, reporter));
+  TF_ROI_RETURN_IF_ERROR(CheckRange("level_source", problem.level_source, 0,
+                                    TF_ROI_LEVEL_INT64, reporter));
+  TF_ROI_REQUIRE(reporter,
+                 problem.level_source == TF_ROI_LEVEL_BY_SIZE ||
+                     kMethods[problem.options.method].has(Method::kPyramid),
+                 "only a pyramid has levels");
   TF_ROI_RETURN_IF_ERROR(CheckElements(
-      "the output", {problem.num_boxes, plan->bins(), plan->output_channels},
+      "the output",
+      {problem.num_boxes, plan->bins_y, plan->bins_x, plan->output_channels},
       reporter));
   plan->num_boxes = static_cast<int32_t>(problem.num_boxes);
   plan->index_source = problem.index_source;
@@ -159,15 +192,23 @@ int PlanBoxes(const TfRoiProblem& problem, const Reporter& reporter,
                    plan->num_boxes, plan->batch);
     plan->boxes_per_image = plan->num_boxes / plan->batch;
   }
-  plan->box_format = problem.options.box_format;
+  plan->level_source = problem.level_source;
+  plan->box_layout = kBoxFormats[problem.options.box_format].layout;
+  plan->y_first = kBoxFormats[problem.options.box_format].y_first;
   plan->box_columns = NumCoordinates(plan->grid) +
                       (plan->index_source == TF_ROI_INDEX_COLUMN ? 1 : 0);
   plan->boxes = problem.boxes;
   plan->box_indices = problem.box_indices;
+  plan->box_mask = problem.box_mask;
+  plan->levels = problem.levels;
   return TF_ROI_OK;
 }
 
-int ReportBadIndex(const Plan& plan, int32_t row, const Reporter& reporter) {
+int ReportBadRow(const Plan& plan, int32_t row, const Reporter& reporter) {
+  TF_ROI_REQUIRE(reporter, IndexedImage(plan, row) == kInvalid,
+                 "the level in row %d of levels must be in [0, %d), or -1 for "
+                 "padding, got %" PRId64,
+                 row, plan.num_maps, GivenLevel(plan, row));
   char value[32];
   if (plan.index_source == TF_ROI_INDEX_COLUMN) {
     std::snprintf(value, sizeof(value), "%.9g",
@@ -199,21 +240,25 @@ int CheckOptions(const TfRoiOptions& options, const Reporter& reporter) {
   TF_ROI_RETURN_IF_ERROR(CheckRange("sampling_ratio", options.sampling_ratio,
                                     -1, TF_ROI_MAX_SAMPLING_RATIO, reporter));
   TF_ROI_RETURN_IF_ERROR(CheckRange("box_format", options.box_format, 0,
-                                    TF_ROI_REL_YXYX, reporter));
-  TF_ROI_REQUIRE(reporter,
-                 options.method != TF_ROI_ALIGN_ROTATED ||
-                     options.box_format == TF_ROI_XYXY,
-                 "box_format cannot be set: rotated boxes are always cx, cy, "
-                 "w, h, angle");
-  if (options.method != TF_ROI_MULTILEVEL_ALIGN) {
-    return CheckPositive("spatial_scale", options.spatial_scale, reporter);
+                                    std::size(kBoxFormats) - 1, reporter));
+  const Method& method = kMethods[options.method];
+  if (method.grid == Grid::kRotatedSamples) {
+    TF_ROI_REQUIRE(reporter, options.box_format == TF_ROI_XYXY,
+                   "box_format cannot be set: rotated boxes are always cx, cy, "
+                   "w, h, angle");
+    TF_ROI_REQUIRE(reporter, options.spatial_scale_x == 0,
+                   "spatial_scale must be one number, as a rotated box scaled "
+                   "by two is no rectangle");
   }
-  TF_ROI_REQUIRE(reporter, !IsRelative(options.box_format),
+  if (!method.has(Method::kPyramid)) {
+    TF_ROI_RETURN_IF_ERROR(
+        CheckPositive("spatial_scale", options.spatial_scale, reporter));
+    if (options.spatial_scale_x == 0) return TF_ROI_OK;
+    return CheckPositive("spatial_scale", options.spatial_scale_x, reporter);
+  }
+  TF_ROI_REQUIRE(reporter, !kBoxFormats[options.box_format].relative,
                  "box_format must be absolute: scale relative boxes by "
                  "image_size first");
-  const int32_t stride = options.finest_stride;
-  TF_ROI_REQUIRE(reporter, stride > 0 && (stride & (stride - 1)) == 0,
-                 "strides must be powers of two, got %d", stride);
   return CheckPositive("canonical_size", options.canonical_size, reporter);
 }
 
@@ -226,11 +271,12 @@ int MakePlan(const TfRoiProblem& problem, const Reporter& reporter,
   const Method& method = kMethods[options.method];
   *plan = Plan{};
   plan->grid = method.grid;
-  plan->position_sensitive = method.position_sensitive;
-  plan->maximum = !method.position_sensitive &&
-                  (method.grid == Grid::kCells ||
-                   (method.grid == Grid::kSamples && options.max_mode != 0));
-  plan->aligned = method.position_sensitive || options.aligned != 0;
+  plan->position_sensitive = method.has(Method::kPositionSensitive);
+  plan->maximum = method.is_maximum(options);
+  TF_ROI_REQUIRE(reporter, IsImplemented(*plan),
+                 "mode '%s' is not implemented for this op",
+                 plan->maximum ? "max" : "avg");
+  plan->aligned = method.has(Method::kAlwaysAligned) || options.aligned != 0;
   plan->clockwise = options.clockwise != 0;
   plan->bins_y = options.output_height;
   plan->bins_x = options.output_width;
@@ -265,7 +311,7 @@ int CheckBoxes(const Plan& plan, bool require_finite,
                const Reporter& reporter) {
   for (int32_t row = 0; row < plan.num_boxes; ++row) {
     const int32_t image = ReadImage(plan, row);
-    if (image == kInvalid) return ReportBadIndex(plan, row, reporter);
+    if (image == kInvalid) return ReportBadRow(plan, row, reporter);
     if (image == kPadding || !require_finite) continue;
     const float* coordinates = Coordinates(plan, plan.grid, row);
     for (int32_t i = 0; i < NumCoordinates(plan.grid); ++i) {

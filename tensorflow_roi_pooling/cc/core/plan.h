@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "tensorflow_roi_pooling/cc/core/methods.h"
 #include "tensorflow_roi_pooling/cc/core/roi_core.h"
 #include "tensorflow_roi_pooling/cc/core/status.h"
 
@@ -23,11 +24,9 @@
 
 namespace tf_roi {
 
-// Which cells a bin reads.
-enum class Grid : int32_t {
-  kCells,           // A rectangle of whole cells.
-  kSamples,         // Bilinear samples along the map's axes.
-  kRotatedSamples,  // Bilinear samples along the box's axes.
+// Cells per unit of the boxes.
+struct Scale {
+  float y, x;
 };
 
 // Kernels never look at the method. They see it as a grid, a reduction (mean
@@ -46,17 +45,21 @@ struct Plan {
   int32_t batch;
   int32_t channels, output_channels;
   int32_t heights[TF_ROI_MAX_MAPS], widths[TF_ROI_MAX_MAPS];
-  float scales[TF_ROI_MAX_MAPS];
+  Scale scales[TF_ROI_MAX_MAPS];
   // A box takes the last map whose threshold the root of its area reaches.
   float level_thresholds[TF_ROI_MAX_MAPS];
 
   int32_t num_boxes;
   int32_t boxes_per_image;
-  int32_t box_format;
+  BoxLayout box_layout;
+  bool y_first;
   int32_t box_columns;
   int32_t index_source;
+  int32_t level_source;
   const float* boxes;
   const void* box_indices;
+  const uint8_t* box_mask;
+  const void* levels;
 
   TF_ROI_SHARED int32_t bins() const { return bins_y * bins_x; }
 

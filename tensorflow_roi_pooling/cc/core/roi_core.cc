@@ -33,12 +33,12 @@ bool HasResults(const Call& call) {
   return false;
 }
 
-int CheckPass(const Call& call, const Reporter& reporter) {
+int CheckPass(const Call& call, const Method& method,
+              const Reporter& reporter) {
   const Plan& plan = call.plan;
   TF_ROI_REQUIRE(reporter,
                  call.pass != Pass::kBoxBackward ||
-                     (plan.grid == Grid::kSamples && !plan.maximum &&
-                      !plan.position_sensitive),
+                     (method.has(Method::kBoxGradients) && !plan.maximum),
                  "box_gradients needs roi_align or multilevel_roi_align with "
                  "mode 'avg'");
   const bool reads_winners = call.pass == Pass::kSelect ||
@@ -62,7 +62,8 @@ int Run(Call call, const TfRoiProblem& problem, const TfRoiDevice& device,
   if (grad_maps != nullptr) {
     std::copy_n(grad_maps, problem.num_maps, call.grad_maps);
   }
-  TF_ROI_RETURN_IF_ERROR(CheckPass(call, reporter));
+  TF_ROI_RETURN_IF_ERROR(
+      CheckPass(call, kMethods[problem.options.method], reporter));
   if (!call.plan.maximum) call.winners = nullptr;
   if (!HasResults(call)) return TF_ROI_OK;
   if (!device.is_cuda) return cpu::Run(call, reporter);

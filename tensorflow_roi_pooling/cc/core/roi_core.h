@@ -53,6 +53,9 @@ enum TfRoiBoxFormat {
   TF_ROI_CENTER_XYWH,
   TF_ROI_REL_XYXY,
   TF_ROI_REL_YXYX,
+  TF_ROI_CENTER_YXHW,
+  TF_ROI_REL_XYWH,
+  TF_ROI_REL_CENTER_XYWH,
 };
 
 // Where a box's image index comes from.
@@ -61,6 +64,13 @@ enum TfRoiIndexSource {
   TF_ROI_INDEX_INT32,     // `box_indices`.
   TF_ROI_INDEX_INT64,     // `box_indices`.
   TF_ROI_INDEX_BY_ORDER,  // Each image has num_boxes / batch boxes in turn.
+};
+
+// Where a box's map in a pyramid comes from.
+enum TfRoiLevelSource {
+  TF_ROI_LEVEL_BY_SIZE,
+  TF_ROI_LEVEL_INT32,  // `levels`.
+  TF_ROI_LEVEL_INT64,  // `levels`.
 };
 
 // Winners record what each output of a maximum chose, for its derivatives. For
@@ -90,11 +100,12 @@ typedef struct TfRoiOptions {
   int32_t output_width;
   int32_t box_format;  // TfRoiBoxFormat
   float spatial_scale;
+  float spatial_scale_x;   // For columns, or 0 if spatial_scale serves both.
   int32_t sampling_ratio;  // 0 and -1 are adaptive.
   int32_t aligned;
   int32_t max_mode;
   int32_t clockwise;
-  int32_t finest_stride;  // A power of two; each further map doubles it.
+  float strides[TF_ROI_MAX_MAPS];  // One for each map of a pyramid, increasing.
   float canonical_size;
   int32_t canonical_level;
 } TfRoiOptions;
@@ -103,6 +114,7 @@ typedef struct TfRoiProblem {
   TfRoiOptions options;
   int32_t dtype;         // TfRoiDtype
   int32_t index_source;  // TfRoiIndexSource
+  int32_t level_source;  // TfRoiLevelSource
   int32_t winner_type;   // TfRoiWinnerType
   int32_t num_maps;
   int64_t batch;
@@ -112,6 +124,8 @@ typedef struct TfRoiProblem {
   int64_t num_boxes;
   const float* boxes;  // [num_boxes, 4], or 5 if rotated, plus an index column.
   const void* box_indices;
+  const uint8_t* box_mask;  // Null, or 0 for each box that is padding.
+  const void* levels;       // Each box's map, or -1 for padding.
 } TfRoiProblem;
 
 // Calls task(argument, i) for each i in [0, count), and returns when all have.
@@ -140,8 +154,8 @@ TF_ROI_EXPORT int tf_roi_check_options(const TfRoiOptions* options,
 TF_ROI_EXPORT int tf_roi_check_problem(const TfRoiProblem* problem,
                                        TfRoiError* error);
 
-// Reports the first box, in host memory, with a bad image index or, if
-// `require_finite`, a NaN or infinite coordinate. The passes themselves give
+// Reports the first box, in host memory, with a bad image index or level or,
+// if `require_finite`, a NaN or infinite coordinate. The passes themselves give
 // such a box NaN outputs and no gradient.
 TF_ROI_EXPORT int tf_roi_check_boxes(const TfRoiProblem* problem,
                                      int require_finite, TfRoiError* error);

@@ -34,7 +34,7 @@ struct Buffers {
   int64_t workspace_bytes = 0;
 };
 
-// The problem, with the boxes and indices of `buffers`.
+// The problem, with the boxes of `buffers` and what goes with them.
 inline TfRoiProblem WithBoxes(const Signature& signature, const Plan& plan,
                               const Buffers& buffers) {
   TfRoiProblem problem = plan.problem;
@@ -42,6 +42,13 @@ inline TfRoiProblem WithBoxes(const Signature& signature, const Plan& plan,
       static_cast<const float*>(buffers.inputs[signature.boxes_input()]);
   if (signature.has_indices()) {
     problem.box_indices = buffers.inputs[signature.indices_input()];
+  }
+  if (signature.has_mask()) {
+    problem.box_mask =
+        static_cast<const uint8_t*>(buffers.inputs[signature.mask_input()]);
+  }
+  if (signature.has_levels()) {
+    problem.levels = buffers.inputs[signature.levels_input()];
   }
   return problem;
 }

@@ -101,9 +101,9 @@ class RoiKernel : public tensorflow::OpKernel {
 
   absl::Status CheckBoxesOnGpu(OpKernelContext* context, const Plan& plan,
                                Buffers buffers) const {
-    Tensor copies[2];  // The boxes, then any indices.
-    for (int i = 0; i < 1 + signature_.has_indices(); ++i) {
-      const int input = signature_.boxes_input() + i;
+    Tensor copies[4];  // The boxes, then any indices, mask and levels.
+    for (int i = 0, input = signature_.boxes_input();
+         input < signature_.grad_input(); ++i, ++input) {
       TF_RETURN_IF_ERROR(CopyInputToHost(context, input, &copies[i]));
       buffers.inputs[input] = copies[i].data();
     }

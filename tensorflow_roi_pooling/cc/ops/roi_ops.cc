@@ -54,28 +54,35 @@ absl::Status ShapeFunction(InferenceContext* c) {
 }
 
 // From `method` on, the attributes are the fields of RoiSpec in python/spec.py.
-// Only the gradient functions read `box_gradients`.
-#define TF_ROI_REGISTER_OP(name, pass, first_input) \
-  REGISTER_OP(name)                                 \
-      .Input(first_input)                           \
-      .Input("boxes: float")                        \
-      .Input("box_indices: Tindices")               \
-      .Attr("N: int >= 1")                          \
-      .Attr("T: {half, bfloat16, float, double}")   \
-      .Attr("Tindices: list({int32, int64}) >= 0")  \
-      .Attr("method: string")                       \
-      .Attr("output_height: int")                   \
-      .Attr("output_width: int")                    \
-      .Attr("box_format: string = 'xyxy'")          \
-      .Attr("spatial_scale: float = 1.0")           \
-      .Attr("sampling_ratio: int = 0")              \
-      .Attr("aligned: bool = true")                 \
-      .Attr("mode: string = 'avg'")                 \
-      .Attr("clockwise: bool = false")              \
-      .Attr("finest_stride: int = 1")               \
-      .Attr("canonical_size: float = 224.0")        \
-      .Attr("canonical_level: int = 4")             \
-      .Attr("box_gradients: bool = false")          \
+// Only the gradient functions read `box_gradients`. An optional input is a list
+// of at most one tensor, so a graph from before it was added still loads.
+#define TF_ROI_REGISTER_OP(name, pass, first_input)    \
+  REGISTER_OP(name)                                    \
+      .Input(first_input)                              \
+      .Input("boxes: float")                           \
+      .Input("box_indices: Tindices")                  \
+      .Input("box_mask: Tmask")                        \
+      .Input("levels: Tlevels")                        \
+      .Attr("N: int >= 1")                             \
+      .Attr("T: {half, bfloat16, float, double}")      \
+      .Attr("Tindices: list({int32, int64}) >= 0")     \
+      .Attr("Tmask: list({bool}) >= 0 = []")           \
+      .Attr("Tlevels: list({int32, int64}) >= 0 = []") \
+      .Attr("method: string")                          \
+      .Attr("output_height: int")                      \
+      .Attr("output_width: int")                       \
+      .Attr("box_format: string = 'xyxy'")             \
+      .Attr("spatial_scale: float = 1.0")              \
+      .Attr("sampling_ratio: int = 0")                 \
+      .Attr("aligned: bool = true")                    \
+      .Attr("mode: string = 'avg'")                    \
+      .Attr("clockwise: bool = false")                 \
+      .Attr("finest_stride: int = 1")                  \
+      .Attr("canonical_size: float = 224.0")           \
+      .Attr("canonical_level: int = 4")                \
+      .Attr("box_gradients: bool = false")             \
+      .Attr("spatial_scale_x: float = 0.0")            \
+      .Attr("strides: list(float) = []")               \
       .SetShapeFn(ShapeFunction<pass>)
 
 // The forward pass.

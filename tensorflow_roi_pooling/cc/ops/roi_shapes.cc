@@ -8,9 +8,6 @@
 namespace tf_roi::binding {
 namespace {
 
-// Leaves room to count a tensor's bytes, or even its bits, in an int64_t.
-constexpr int64_t kMaxElements = int64_t{1} << 56;
-
 std::string DescribeSize(int64_t size) {
   return size == kUnknown ? "?" : absl::StrCat(size);
 }
@@ -32,21 +29,6 @@ bool Merge(int64_t other, int64_t* size) {
   return !Differ(other, *size);
 }
 
-// Sizes of 0 are skipped: TensorFlow and XLA multiply the others regardless.
-absl::Status CheckSize(const Signature& signature, const char* name,
-                       const Dims& dims) {
-  int64_t count = 1;
-  for (const int64_t size : dims) {
-    if (size <= 0) continue;
-    if (size > kMaxElements / count) {
-      return signature.Invalid(name, " must have at most 2^56 elements, got ",
-                               Describe(dims));
-    }
-    count *= size;
-  }
-  return absl::OkStatus();
-}
-
 // Gives each map's shape, with what the others tell of its batch and channels.
 absl::Status CheckMaps(const Signature& signature, const Shapes& inputs,
                        Shapes* maps) {
@@ -65,7 +47,6 @@ absl::Status CheckMaps(const Signature& signature, const Shapes& inputs,
                                DescribeSize(channels), "], got ",
                                Describe(map));
     }
-    TF_RETURN_IF_ERROR(CheckSize(signature, "features", map));
     maps->push_back(map);
   }
   for (std::optional<Dims>& map : *maps) {
@@ -76,25 +57,15 @@ absl::Status CheckMaps(const Signature& signature, const Shapes& inputs,
 }
 
 // The next two give the output's leading sizes: [K] or [N, R].
-absl::Status CheckIndexedBoxes(const Signature& signature, const Shapes& inputs,
+absl::Status CheckIndexedBoxes(const Signature& signature, const Dims& boxes,
                                std::optional<Dims>* leading) {
   const int columns = signature.num_coordinates();
-  const Dims boxes =
-      inputs[signature.boxes_input()].value_or(Dims(2, kUnknown));
-  const Dims indices =
-      inputs[signature.indices_input()].value_or(Dims(1, kUnknown));
   if (boxes.size() != 2 || Differ(boxes[1], columns)) {
     return signature.Invalid("boxes must have shape [num_boxes, ", columns,
                              "] when box_indices is given, got ",
                              Describe(boxes));
   }
-  int64_t num_boxes = boxes[0];
-  if (indices.size() != 1 || !Merge(indices[0], &num_boxes)) {
-    return signature.Invalid("box_indices must have shape [",
-                             DescribeSize(num_boxes),
-                             "], one for each box, got ", Describe(indices));
-  }
-  *leading = Dims{num_boxes};
+  *leading = Dims{boxes[0]};
   return absl::OkStatus();
 }
 
@@ -125,33 +96,35 @@ absl::Status CheckPlainBoxes(const Signature& signature, const Dims& boxes,
   return absl::OkStatus();
 }
 
-// The shape of the forward pass's output, given a map's.
-absl::Status PooledShape(const Signature& signature, const Shapes& inputs,
-                         const Dims& map, std::optional<Dims>* pooled) {
-  const TfRoiOptions& options = signature.options;
-  int64_t channels = map[3];
-  if (channels != kUnknown && (options.method == TF_ROI_PS_POOLING ||
-                               options.method == TF_ROI_PS_ALIGN)) {
-    const int64_t bins = int64_t{options.output_height} * options.output_width;
-    if (channels % bins != 0) {
-      return signature.Invalid(
-          "features must have a multiple of output height * width = ", bins,
-          " channels, got ", channels);
-    }
-    channels /= bins;
-  }
+// Checks the boxes, and the inputs that have one value for each of them.
+absl::Status CheckBoxes(const Signature& signature, const Shapes& inputs,
+                        int64_t batch, std::optional<Dims>* leading) {
   const std::optional<Dims>& boxes = inputs[signature.boxes_input()];
-  if (signature.has_indices()) {
-    TF_RETURN_IF_ERROR(CheckIndexedBoxes(signature, inputs, pooled));
-  } else if (boxes) {
-    TF_RETURN_IF_ERROR(CheckPlainBoxes(signature, *boxes, map[0], pooled));
+  if (!boxes) {
+    if (signature.has_indices()) *leading = Dims{kUnknown};
+  } else if (signature.has_indices()) {
+    TF_RETURN_IF_ERROR(CheckIndexedBoxes(signature, *boxes, leading));
   } else {
-    return absl::OkStatus();
+    TF_RETURN_IF_ERROR(CheckPlainBoxes(signature, *boxes, batch, leading));
   }
-  Dims& dims = **pooled;
-  dims.insert(dims.end(),
-              {options.output_height, options.output_width, channels});
-  return CheckSize(signature, "the output", dims);
+  for (int i = signature.indices_input(); signature.is_per_box_input(i); ++i) {
+    if (!inputs[i] || !*leading) continue;
+    Dims merged = **leading;
+    bool agree = inputs[i]->size() == merged.size();
+    for (size_t d = 0; agree && d < merged.size(); ++d) {
+      agree = Merge((*inputs[i])[d], &merged[d]);
+    }
+    if (!agree) {
+      const char* name = i < signature.mask_input()     ? "box_indices"
+                         : i < signature.levels_input() ? "box_mask"
+                                                        : "levels";
+      return signature.Invalid(name, " must have shape ", Describe(**leading),
+                               ", one for each box, got ",
+                               Describe(*inputs[i]));
+    }
+    *leading = merged;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckLikeOutput(const Signature& signature, const char* name,
@@ -173,6 +146,43 @@ TfRoiDtype CoreDtype(tensorflow::DataType dtype) {
   return dtype == tensorflow::DT_DOUBLE ? TF_ROI_FLOAT64 : TF_ROI_FLOAT32;
 }
 
+// The problem, without its index source. A size that is unknown gets the least
+// value that it could have, so the core refuses only what it would refuse
+// later.
+TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
+                       const std::optional<Dims>& leading) {
+  const auto known_or = [](int64_t size, int64_t least) {
+    return size == kUnknown ? least : size;
+  };
+  TfRoiProblem problem = {};
+  problem.options = signature.options;
+  problem.dtype = CoreDtype(signature.dtype);
+  if (signature.has_levels()) {
+    problem.level_source = signature.level_dtype == tensorflow::DT_INT32
+                               ? TF_ROI_LEVEL_INT32
+                               : TF_ROI_LEVEL_INT64;
+  }
+  problem.winner_type = signature.winner_dtype == tensorflow::DT_UINT16
+                            ? TF_ROI_WINNERS_UINT16
+                            : TF_ROI_WINNERS_INT32;
+  problem.num_maps = signature.num_maps;
+  problem.batch = known_or(maps[0]->front(), 0);
+  problem.channels = known_or(maps[0]->back(), 0);
+  int64_t height = 0, width = 0;
+  for (int m = signature.num_maps - 1; m >= 0; --m) {
+    problem.heights[m] = height = known_or((*maps[m])[1], height);
+    problem.widths[m] = width = known_or((*maps[m])[2], width);
+  }
+  problem.num_boxes = leading ? 1 : 0;
+  for (const int64_t size : leading.value_or(Dims())) {
+    if (__builtin_mul_overflow(problem.num_boxes, known_or(size, 0),
+                               &problem.num_boxes)) {
+      problem.num_boxes = INT64_MAX;
+    }
+  }
+  return problem;
+}
+
 TfRoiIndexSource IndexSourceOf(const Signature& signature, const Dims& boxes) {
   if (signature.index_dtype == tensorflow::DT_INT32) return TF_ROI_INDEX_INT32;
   if (signature.has_indices()) return TF_ROI_INDEX_INT64;
@@ -180,14 +190,25 @@ TfRoiIndexSource IndexSourceOf(const Signature& signature, const Dims& boxes) {
                                                     : TF_ROI_INDEX_BY_ORDER;
 }
 
-}  // namespace
-
-absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
-                         Shapes* outputs) {
+absl::Status Check(const Signature& signature, const Shapes& inputs,
+                   TfRoiProblem* problem, Shapes* outputs) {
   Shapes maps;
   TF_RETURN_IF_ERROR(CheckMaps(signature, inputs, &maps));
   std::optional<Dims> pooled;
-  TF_RETURN_IF_ERROR(PooledShape(signature, inputs, *maps[0], &pooled));
+  TF_RETURN_IF_ERROR(CheckBoxes(signature, inputs, maps[0]->front(), &pooled));
+  *problem = ProblemOf(signature, maps, pooled);
+  TfRoiError error;
+  TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(problem, &error), error));
+  if (pooled) {
+    const int64_t height = signature.options.output_height;
+    const int64_t width = signature.options.output_width;
+    int64_t channels = maps[0]->back();
+    if (channels != kUnknown &&
+        signature.method().has(Method::kPositionSensitive)) {
+      channels /= height * width;
+    }
+    pooled->insert(pooled->end(), {height, width, channels});
+  }
   if (signature.reads_grad()) {
     TF_RETURN_IF_ERROR(CheckLikeOutput(signature, "grad",
                                        inputs[signature.grad_input()], pooled));
@@ -207,6 +228,14 @@ absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
   return absl::OkStatus();
 }
 
+}  // namespace
+
+absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
+                         Shapes* outputs) {
+  TfRoiProblem problem;
+  return Check(signature, inputs, &problem, outputs);
+}
+
 absl::Status CheckShapeInput(const Signature& signature, const Dims& dims) {
   if (dims == Dims{4}) return absl::OkStatus();
   return signature.Invalid("feature_shapes must each have shape [4], got ",
@@ -222,27 +251,10 @@ absl::Status MakePlan(const Signature& signature, const Shapes& inputs,
                                absl::StrJoin(*inputs[m], ", "), "]");
     }
   }
-  TF_RETURN_IF_ERROR(InferShapes(signature, inputs, &plan->outputs));
-
-  const Dims& boxes = *inputs[signature.boxes_input()];
-  TfRoiProblem& problem = plan->problem;
-  problem = {};
-  problem.options = signature.options;
-  problem.dtype = CoreDtype(signature.dtype);
-  problem.index_source = IndexSourceOf(signature, boxes);
-  problem.winner_type = signature.winner_dtype == tensorflow::DT_UINT16
-                            ? TF_ROI_WINNERS_UINT16
-                            : TF_ROI_WINNERS_INT32;
-  problem.num_maps = signature.num_maps;
-  problem.batch = inputs[0]->front();
-  problem.channels = inputs[0]->back();
-  for (int m = 0; m < signature.num_maps; ++m) {
-    problem.heights[m] = (*inputs[m])[1];
-    problem.widths[m] = (*inputs[m])[2];
-  }
-  problem.num_boxes = boxes.size() == 3 ? boxes[0] * boxes[1] : boxes[0];
-  TfRoiError error;
-  return CoreStatus(tf_roi_check_problem(&problem, &error), error);
+  TF_RETURN_IF_ERROR(Check(signature, inputs, &plan->problem, &plan->outputs));
+  plan->problem.index_source =
+      IndexSourceOf(signature, *inputs[signature.boxes_input()]);
+  return absl::OkStatus();
 }
 
 }  // namespace tf_roi::binding

@@ -1,6 +1,7 @@
 // The one validator of shapes. Shape inference, the kernels, the XLA lowering
 // and its handlers all call it, so they accept the same calls and give the same
-// messages. python/ops/shapes.py says the same for the portable path.
+// messages. It leaves limits on sizes to the core. python/rules.py says the
+// same for the portable path.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SHAPES_H_
 #define TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SHAPES_H_
@@ -34,7 +35,7 @@ struct Plan {
   Shapes outputs;
 };
 
-// InferShapes for inputs whose sizes are all known, and the core's own checks.
+// InferShapes for inputs whose sizes are all known.
 absl::Status MakePlan(const Signature& signature, const Shapes& inputs,
                       Plan* plan);
 

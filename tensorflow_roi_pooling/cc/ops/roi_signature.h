@@ -1,13 +1,14 @@
 // What a node of one of the five RoI ops computes, read from its attributes.
 //
-// Every op takes, in this order: its maps (or their shapes), the boxes, the box
-// indices if it has them, an upstream gradient if it is a gradient, and winners
-// if it needs them.
+// Every op takes, in this order: its maps (or their shapes), the boxes, any of
+// box_indices, box_mask and levels, an upstream gradient if it is a gradient,
+// and winners if it needs them.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SIGNATURE_H_
 #define TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SIGNATURE_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -18,6 +19,7 @@
 #include "absl/strings/str_join.h"
 #include "tensorflow/core/framework/types.h"
 #include "tensorflow/core/platform/errors.h"
+#include "tensorflow_roi_pooling/cc/core/methods.h"
 #include "tensorflow_roi_pooling/cc/core/roi_core.h"
 
 namespace tf_roi::binding {
@@ -30,24 +32,21 @@ enum class Pass : int32_t {
   kBoxGrad,
 };
 
-// In the order of TfRoiMethod and TfRoiBoxFormat.
-inline constexpr const char* kMethodNames[] = {
-    "roi_pooling",       "roi_align",      "multilevel_roi_align",
-    "roi_align_rotated", "ps_roi_pooling", "ps_roi_align"};
-inline constexpr const char* kBoxFormatNames[] = {
-    "xyxy", "yxyx", "xywh", "center_xywh", "rel_xyxy", "rel_yxyx"};
-inline constexpr const char* kModeNames[] = {"avg", "max"};
-
 struct Signature {
   Pass pass = Pass::kExtract;
   TfRoiOptions options = {};
   int32_t num_maps = 1;
   tensorflow::DataType dtype = tensorflow::DT_FLOAT;
-  // These two are DT_INVALID where there is no such tensor.
+  // These four are DT_INVALID where there is no such tensor.
   tensorflow::DataType index_dtype = tensorflow::DT_INVALID;
+  tensorflow::DataType mask_dtype = tensorflow::DT_INVALID;
+  tensorflow::DataType level_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType winner_dtype = tensorflow::DT_INVALID;
 
+  const Method& method() const { return kMethods[options.method]; }
   bool has_indices() const { return index_dtype != tensorflow::DT_INVALID; }
+  bool has_mask() const { return mask_dtype != tensorflow::DT_INVALID; }
+  bool has_levels() const { return level_dtype != tensorflow::DT_INVALID; }
   bool has_winners() const { return winner_dtype != tensorflow::DT_INVALID; }
   bool reads_grad() const {
     return pass == Pass::kFeatureGrad || pass == Pass::kBoxGrad;
@@ -61,19 +60,28 @@ struct Signature {
   }
   int boxes_input() const { return num_maps; }
   int indices_input() const { return num_maps + 1; }
-  int grad_input() const { return indices_input() + has_indices(); }
+  int mask_input() const { return indices_input() + has_indices(); }
+  int levels_input() const { return mask_input() + has_mask(); }
+  int grad_input() const { return levels_input() + has_levels(); }
   int winners_input() const { return grad_input() + reads_grad(); }
   int num_inputs() const { return winners_input() + reads_winners(); }
 
+  // Whether the input has one value for each box.
+  bool is_per_box_input(int input) const {
+    return input > boxes_input() && input < grad_input();
+  }
+
   // The numbers in a box, without its image index.
   int num_coordinates() const {
-    return options.method == TF_ROI_ALIGN_ROTATED ? 5 : 4;
+    return method().grid == Grid::kRotatedSamples ? 5 : 4;
   }
 
   // Not for a shape input.
   tensorflow::DataType input_dtype(int input) const {
     if (input == boxes_input()) return tensorflow::DT_FLOAT;
     if (has_indices() && input == indices_input()) return index_dtype;
+    if (has_mask() && input == mask_input()) return mask_dtype;
+    if (has_levels() && input == levels_input()) return level_dtype;
     return input == winners_input() ? winner_dtype : dtype;
   }
 
@@ -87,7 +95,7 @@ struct Signature {
   template <typename... Pieces>
   absl::Status Invalid(const Pieces&... pieces) const {
     return absl::InvalidArgumentError(
-        absl::StrCat(kMethodNames[options.method], ": ", pieces...));
+        absl::StrCat(method().name, ": ", pieces...));
   }
 };
 
@@ -113,8 +121,11 @@ inline bool IsOneOf(tensorflow::DataType dtype,
 // Checks that the attributes make sense together.
 inline absl::Status CheckSignature(const Signature& signature) {
   const TfRoiOptions& options = signature.options;
+  TfRoiProblem empty = {};
+  empty.options = options;
+  empty.num_maps = signature.num_maps;
   TfRoiError error;
-  TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_options(&options, &error), error));
+  TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(&empty, &error), error));
 
   if (signature.pass < Pass::kExtract || signature.pass > Pass::kBoxGrad ||
       !IsOneOf(signature.dtype,
@@ -123,21 +134,20 @@ inline absl::Status CheckSignature(const Signature& signature) {
       !IsOneOf(signature.index_dtype,
                {tensorflow::DT_INVALID, tensorflow::DT_INT32,
                 tensorflow::DT_INT64}) ||
+      !IsOneOf(signature.mask_dtype,
+               {tensorflow::DT_INVALID, tensorflow::DT_BOOL}) ||
+      !IsOneOf(signature.level_dtype,
+               {tensorflow::DT_INVALID, tensorflow::DT_INT32,
+                tensorflow::DT_INT64}) ||
       !IsOneOf(signature.winner_dtype,
                {tensorflow::DT_INVALID, tensorflow::DT_INT32,
                 tensorflow::DT_UINT16, tensorflow::DT_UINT32})) {
     return signature.Invalid("no op has this pass and these dtypes");
   }
-  const bool is_pyramid = options.method == TF_ROI_MULTILEVEL_ALIGN;
-  const bool has_mode = is_pyramid || options.method == TF_ROI_ALIGN;
-  const bool is_pooling = options.method == TF_ROI_POOLING;
-  const bool is_maximum = is_pooling || (has_mode && options.max_mode);
-  const int max_maps = is_pyramid ? TF_ROI_MAX_MAPS : 1;
-  if (signature.num_maps < 1 || signature.num_maps > max_maps) {
-    return signature.Invalid("features must hold 1 to ", max_maps,
-                             " maps, got ", signature.num_maps);
-  }
-  if (signature.pass == Pass::kBoxGrad && (!has_mode || is_maximum)) {
+  const Method& method = signature.method();
+  const bool is_maximum = method.is_maximum(options);
+  if (signature.pass == Pass::kBoxGrad &&
+      (!method.has(Method::kBoxGradients) || is_maximum)) {
     return signature.Invalid(
         "only roi_align and multilevel_roi_align with mode 'avg' have a "
         "gradient to boxes");
@@ -152,7 +162,8 @@ inline absl::Status CheckSignature(const Signature& signature) {
   if (needs_winners && !signature.has_winners()) {
     return signature.Invalid("winners must hold 1 tensor for a maximum, got 0");
   }
-  if (signature.winner_dtype == tensorflow::DT_UINT16 && !is_pooling) {
+  if (signature.winner_dtype == tensorflow::DT_UINT16 &&
+      method.grid != Grid::kCells) {
     return signature.Invalid("winners must be int32 or uint32, got uint16");
   }
   return absl::OkStatus();
@@ -160,17 +171,26 @@ inline absl::Status CheckSignature(const Signature& signature) {
 
 namespace internal {
 
-template <typename Context, size_t kCount>
+struct Mode {
+  const char* name;
+};
+inline constexpr Mode kModes[] = {{"avg"}, {"max"}};
+
+// Finds the attribute's value among the names of `choices`.
+template <typename Context, typename Choice, size_t kCount>
 absl::Status ReadChoice(Context* context, const char* name,
-                        const char* const (&choices)[kCount], int32_t* index) {
+                        const Choice (&choices)[kCount], int32_t* index) {
   std::string value;
   TF_RETURN_IF_ERROR(context->GetAttr(name, &value));
   for (*index = 0; *index < int32_t{kCount}; ++*index) {
-    if (value == choices[*index]) return absl::OkStatus();
+    if (value == choices[*index].name) return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("RoI op: ", name, " must be one of ",
-                   absl::StrJoin(choices, ", "), ", got '", value, "'"));
+  const auto append = [](std::string* text, const Choice& choice) {
+    text->append(choice.name);
+  };
+  return absl::InvalidArgumentError(absl::StrCat(
+      "RoI op: ", name, " must be one of ",
+      absl::StrJoin(choices, ", ", append), ", got '", value, "'"));
 }
 
 template <typename Context>
@@ -198,19 +218,37 @@ absl::Status ReadOptionalDtype(Context* context, const Signature& signature,
 
 template <typename Context>
 absl::Status ReadOptions(Context* c, TfRoiOptions* o) {
-  TF_RETURN_IF_ERROR(ReadChoice(c, "method", kMethodNames, &o->method));
+  TF_RETURN_IF_ERROR(ReadChoice(c, "method", kMethods, &o->method));
   TF_RETURN_IF_ERROR(c->GetAttr("output_height", &o->output_height));
   TF_RETURN_IF_ERROR(c->GetAttr("output_width", &o->output_width));
-  TF_RETURN_IF_ERROR(
-      ReadChoice(c, "box_format", kBoxFormatNames, &o->box_format));
+  TF_RETURN_IF_ERROR(ReadChoice(c, "box_format", kBoxFormats, &o->box_format));
   TF_RETURN_IF_ERROR(c->GetAttr("spatial_scale", &o->spatial_scale));
+  TF_RETURN_IF_ERROR(c->GetAttr("spatial_scale_x", &o->spatial_scale_x));
   TF_RETURN_IF_ERROR(c->GetAttr("sampling_ratio", &o->sampling_ratio));
   TF_RETURN_IF_ERROR(ReadFlag(c, "aligned", &o->aligned));
-  TF_RETURN_IF_ERROR(ReadChoice(c, "mode", kModeNames, &o->max_mode));
+  TF_RETURN_IF_ERROR(ReadChoice(c, "mode", kModes, &o->max_mode));
   TF_RETURN_IF_ERROR(ReadFlag(c, "clockwise", &o->clockwise));
-  TF_RETURN_IF_ERROR(c->GetAttr("finest_stride", &o->finest_stride));
   TF_RETURN_IF_ERROR(c->GetAttr("canonical_size", &o->canonical_size));
   return c->GetAttr("canonical_level", &o->canonical_level);
+}
+
+// Graphs of release 0.1 have no `strides`, but a `finest_stride` that doubles.
+template <typename Context>
+absl::Status ReadStrides(Context* context, Signature* signature) {
+  std::vector<float> strides;
+  int32_t finest;
+  TF_RETURN_IF_ERROR(context->GetAttr("strides", &strides));
+  TF_RETURN_IF_ERROR(context->GetAttr("finest_stride", &finest));
+  const int32_t num_maps = signature->num_maps;
+  if (!strides.empty() && static_cast<int64_t>(strides.size()) != num_maps) {
+    return signature->Invalid("strides must have one entry for each of the ",
+                              num_maps, " maps, got ", strides.size());
+  }
+  for (int32_t m = 0; m < std::min<int32_t>(num_maps, TF_ROI_MAX_MAPS); ++m) {
+    signature->options.strides[m] =
+        strides.empty() ? std::ldexp(finest, m) : strides[m];
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace internal
@@ -225,6 +263,11 @@ absl::Status ReadSignature(Context* context, Pass pass, Signature* signature) {
   TF_RETURN_IF_ERROR(context->GetAttr("T", &signature->dtype));
   TF_RETURN_IF_ERROR(internal::ReadOptionalDtype(
       context, *signature, "Tindices", "box_indices", &signature->index_dtype));
+  TF_RETURN_IF_ERROR(internal::ReadOptionalDtype(
+      context, *signature, "Tmask", "box_mask", &signature->mask_dtype));
+  TF_RETURN_IF_ERROR(internal::ReadOptionalDtype(
+      context, *signature, "Tlevels", "levels", &signature->level_dtype));
+  TF_RETURN_IF_ERROR(internal::ReadStrides(context, signature));
   if (pass == Pass::kFeatureGrad) {
     TF_RETURN_IF_ERROR(internal::ReadOptionalDtype(
         context, *signature, "Twinners", "winners", &signature->winner_dtype));

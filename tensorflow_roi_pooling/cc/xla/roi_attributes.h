@@ -28,17 +28,24 @@ void ForEachField(Signature& signature, Visitor visit) {
   visit("num_maps", signature.num_maps);
   visit("dtype", signature.dtype);
   visit("index_dtype", signature.index_dtype);
+  visit("mask_dtype", signature.mask_dtype);
+  visit("level_dtype", signature.level_dtype);
   visit("winner_dtype", signature.winner_dtype);
   visit("method", options.method);
   visit("output_height", options.output_height);
   visit("output_width", options.output_width);
   visit("box_format", options.box_format);
   visit("spatial_scale", options.spatial_scale);
+  visit("spatial_scale_x", options.spatial_scale_x);
   visit("sampling_ratio", options.sampling_ratio);
   visit("aligned", options.aligned);
   visit("max_mode", options.max_mode);
   visit("clockwise", options.clockwise);
-  visit("finest_stride", options.finest_stride);
+  static constexpr const char* kStrides[TF_ROI_MAX_MAPS] = {
+      "stride_0", "stride_1", "stride_2", "stride_3",
+      "stride_4", "stride_5", "stride_6", "stride_7"};
+  for (int m = 0; m < TF_ROI_MAX_MAPS; ++m)
+    visit(kStrides[m], options.strides[m]);
   visit("canonical_size", options.canonical_size);
   visit("canonical_level", options.canonical_level);
 }

@@ -76,8 +76,7 @@ absl::Status ReadCall(XlaOpKernelContext* context, Call* call) {
     }
     const bool is_map = i < signature.num_maps;
     const bool is_boxes = i == signature.boxes_input();
-    const bool is_indices =
-        signature.has_indices() && i == signature.indices_input();
+    const bool is_per_box = is_boxes || signature.is_per_box_input(i);
     for (size_t d = 0; d < sizes.size(); ++d) {
       if (!sizes[d]) continue;
       if (is_map ? d > 0 : is_boxes && d + 1 == sizes.size()) {
@@ -87,7 +86,7 @@ absl::Status ReadCall(XlaOpKernelContext* context, Call* call) {
             d, " of ", is_map ? "features" : "boxes");
       }
       if (is_map) call->batch = sizes[d];
-      if ((is_boxes || is_indices) && d < 2) call->box_counts[d] = sizes[d];
+      if (is_per_box && d < 2) call->box_counts[d] = sizes[d];
     }
     call->shapes.push_back(bounds);
     call->values.push_back(op_kit::WithPaddingVisible(context->Input(i)));

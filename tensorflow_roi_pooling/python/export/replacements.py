@@ -17,7 +17,16 @@ from tensorflow_roi_pooling.python.spec import RoiSpec
 
 Tensors = Sequence[tf.Tensor]
 
-_ROI_ATTRIBUTES = {*RoiSpec._fields, "N", "T", "Tindices", "Twinners", "validate_boxes"}
+_ROI_ATTRIBUTES = {
+    *RoiSpec._fields,
+    "N",
+    "T",
+    "Tindices",
+    "Tmask",
+    "Tlevels",
+    "Twinners",
+    "validate_boxes",
+}
 _METHODS = (
     "roi_pooling",
     "roi_align",
@@ -83,6 +92,8 @@ def compute(node: NodeDef, inputs: Tensors, choose_lanes: LanePolicy = default_l
 
 
 def _value(attribute: Any) -> Any:
+    if attribute.WhichOneof("value") in ("list", None):
+        return tuple(attribute.list.f)
     value = getattr(attribute, attribute.WhichOneof("value"))
     return value.decode() if isinstance(value, bytes) else value
 

@@ -27,26 +27,30 @@ class Regions(NamedTuple):
 
     def extract(self, maps: Sequence[tf.Tensor], validate: bool = False) -> tf.Tensor:
         """The forward pass."""
-        return LIBRARY.ops.tf_roi_extract(maps, self.boxes, self.box_indices, *self.spec, validate)
+        return LIBRARY.ops.tf_roi_extract(
+            maps, self.boxes, self.box_indices, [], [], *self.spec, validate
+        )
 
     def extract_with_winners(
         self, maps: Sequence[tf.Tensor], dtype: tf.DType, validate: bool = False
     ) -> Sequence[tf.Tensor]:
         """The forward pass of a maximum, and what each output chose."""
         return LIBRARY.ops.tf_roi_extract_with_winners(
-            maps, self.boxes, self.box_indices, *self.spec, dtype, validate
+            maps, self.boxes, self.box_indices, [], [], *self.spec, dtype, validate
         )
 
     def select(self, maps: Sequence[tf.Tensor], winners: tf.Tensor) -> tf.Tensor:
         """The forward pass of a maximum with its winners given, which is linear."""
-        return LIBRARY.ops.tf_roi_select(maps, self.boxes, self.box_indices, winners, *self.spec)
+        return LIBRARY.ops.tf_roi_select(
+            maps, self.boxes, self.box_indices, [], [], winners, *self.spec
+        )
 
     def feature_grad(
         self, map_shapes: Sequence[Any], grad: tf.Tensor, winners: Sequence[tf.Tensor]
     ) -> list[tf.Tensor]:
         """The gradient to the maps. `winners` holds one tensor for a maximum, else none."""
         grads = LIBRARY.ops.tf_roi_feature_grad(
-            map_shapes, self.boxes, self.box_indices, grad, winners, *self.spec
+            map_shapes, self.boxes, self.box_indices, [], [], grad, winners, *self.spec
         )
         if tf.is_symbolic_tensor(grads[0]):
             grads[0].op._set_attr("_XlaCompileTimeConstantInputs", _SHAPES_ARE_CONSTANT)
@@ -54,7 +58,9 @@ class Regions(NamedTuple):
 
     def box_grad(self, maps: Sequence[tf.Tensor], grad: tf.Tensor) -> tf.Tensor:
         """The gradient to the boxes."""
-        return LIBRARY.ops.tf_roi_box_grad(maps, self.boxes, self.box_indices, grad, *self.spec)
+        return LIBRARY.ops.tf_roi_box_grad(
+            maps, self.boxes, self.box_indices, [], [], grad, *self.spec
+        )
 
 
 class Operands(NamedTuple):

@@ -1,0 +1,76 @@
+// What each method and each box format is. python/methods.py has the same
+// tables.
+
+#ifndef TENSORFLOW_ROI_POOLING_CC_CORE_METHODS_H_
+#define TENSORFLOW_ROI_POOLING_CC_CORE_METHODS_H_
+
+#include <cstdint>
+
+#include "tensorflow_roi_pooling/cc/core/roi_core.h"
+
+namespace tf_roi {
+
+// Which cells a bin reads.
+enum class Grid : int32_t {
+  kCells,           // A rectangle of whole cells.
+  kSamples,         // Bilinear samples along the map's axes.
+  kRotatedSamples,  // Bilinear samples along the box's axes.
+};
+
+struct Method {
+  enum Trait {
+    kPyramid = 1,            // Several maps, finest first, and so levels.
+    kPositionSensitive = 2,  // Each bin has channels of its own.
+    kAlwaysAligned = 4,
+    kBoxGradients = 8,    // When it takes a mean.
+    kAlwaysMaximum = 16,  // The others take a mean, unless max_mode is set.
+  };
+
+  const char* name;  // Of its Python function.
+  Grid grid;
+  int traits;
+
+  constexpr bool has(Trait trait) const { return (traits & trait) != 0; }
+  constexpr bool is_maximum(const TfRoiOptions& options) const {
+    return has(kAlwaysMaximum) || options.max_mode != 0;
+  }
+};
+
+// In the order of TfRoiMethod.
+inline constexpr Method kMethods[] = {
+    {"roi_pooling", Grid::kCells, Method::kAlwaysMaximum},
+    {"roi_align", Grid::kSamples, Method::kBoxGradients},
+    {"multilevel_roi_align", Grid::kSamples,
+     Method::kPyramid | Method::kBoxGradients},
+    {"roi_align_rotated", Grid::kRotatedSamples, 0},
+    {"ps_roi_pooling", Grid::kCells, Method::kPositionSensitive},
+    {"ps_roi_align", Grid::kSamples,
+     Method::kPositionSensitive | Method::kAlwaysAligned},
+};
+
+// What the two pairs of numbers in an upright box are.
+enum class BoxLayout : uint8_t { kCorners, kCornerAndSize, kCenterAndSize };
+
+struct BoxFormat {
+  const char* name;
+  BoxLayout layout;
+  bool y_first;
+  bool relative;
+};
+
+// In the order of TfRoiBoxFormat.
+inline constexpr BoxFormat kBoxFormats[] = {
+    {"xyxy", BoxLayout::kCorners, false, false},
+    {"yxyx", BoxLayout::kCorners, true, false},
+    {"xywh", BoxLayout::kCornerAndSize, false, false},
+    {"center_xywh", BoxLayout::kCenterAndSize, false, false},
+    {"rel_xyxy", BoxLayout::kCorners, false, true},
+    {"rel_yxyx", BoxLayout::kCorners, true, true},
+    {"center_yxhw", BoxLayout::kCenterAndSize, true, false},
+    {"rel_xywh", BoxLayout::kCornerAndSize, false, true},
+    {"rel_center_xywh", BoxLayout::kCenterAndSize, false, true},
+};
+
+}  // namespace tf_roi
+
+#endif  // TENSORFLOW_ROI_POOLING_CC_CORE_METHODS_H_
