@@ -213,18 +213,41 @@ TF_ROI_SHARED void ForEachCorner(Point y, Point x, Visit visit) {
   if (bottom != 0 && right != 0) visit(y.cell + 1, x.cell + 1, bottom * right);
 }
 
-// Calls visit(y, x, code) for the samples of an upright bin in row-major order.
-// One outside point stands for each run of samples that the windows skip. The
-// code is the sample's winner.
+// Those of a bin's `samples` that may give weight to `cells`.
+TF_ROI_SHARED Range SamplesNear(const Axis& axis, int32_t bin, Range samples,
+                                Range cells) {
+  const Interval reach = Reach(cells);
+  const bool rising = axis.bin_size >= 0;
+  const auto position = [&](int32_t sample) {
+    return SamplePosition(axis, bin, static_cast<float>(sample));
+  };
+  const int32_t begin =
+      PartitionPoint(samples.begin, samples.end, [&](int32_t sample) {
+        return rising ? position(sample) < reach.low
+                      : position(sample) > reach.high;
+      });
+  const int32_t end = PartitionPoint(begin, samples.end, [&](int32_t sample) {
+    return rising ? position(sample) <= reach.high
+                  : position(sample) >= reach.low;
+  });
+  return {begin, end};
+}
+
+// Calls visit(y, x, code) for the samples of an upright bin in row-major order,
+// but may skip those that give no weight to the rows `clip`. One outside point
+// stands for each run of samples that miss the map. The code is the sample's
+// winner, whatever the clip.
 template <class Visit>
 TF_ROI_SHARED void ForEachSample(const Plan& plan, const Box& box, int32_t i,
-                                 int32_t j, Visit visit) {
+                                 int32_t j, Range clip, Visit visit) {
   const Range rows = SampleWindow(plan, box.y, i, Range{0, box.y.size});
   const Range columns = SampleWindow(plan, box.x, j, Range{0, box.x.size});
   constexpr Point kOutside = {-1, 0.0f};
   if (rows.begin > 0 || columns.begin > 0) visit(kOutside, kOutside, kNoWinner);
+  const Range near =
+      clip.size() < box.y.size ? SamplesNear(box.y, i, rows, clip) : rows;
   TF_ROI_NO_UNROLL
-  for (int32_t row = rows.begin; row < rows.end; ++row) {
+  for (int32_t row = near.begin; row < near.end; ++row) {
     const Point y = LocateSample(box.y, i, row);
     const uint32_t row_code = static_cast<uint32_t>(row - rows.begin)
                               << plan.sample_code_shift;
@@ -242,6 +265,12 @@ TF_ROI_SHARED void ForEachSample(const Plan& plan, const Box& box, int32_t i,
   if (static_cast<float>(rows.end) < box.y.samples) {
     visit(kOutside, kOutside, kNoWinner);
   }
+}
+
+template <class Visit>
+TF_ROI_SHARED void ForEachSample(const Plan& plan, const Box& box, int32_t i,
+                                 int32_t j, Visit visit) {
+  ForEachSample(plan, box, i, j, Range{0, box.y.size}, visit);
 }
 
 // The point at `v` down and `u` across a rotated box.
@@ -338,7 +367,7 @@ TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
           [&](int32_t x, Weight wx) { visit(y, x, wy * wx, kNoWinner); });
     });
   } else if (grid == Grid::kSamples) {
-    ForEachSample(plan, box, i, j, [&](Point y, Point x, int32_t code) {
+    ForEachSample(plan, box, i, j, clip.y, [&](Point y, Point x, int32_t code) {
       visit_sample(y, x, 1, code);
     });
   } else {

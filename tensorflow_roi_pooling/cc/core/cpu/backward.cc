@@ -10,8 +10,9 @@
 #include <memory>
 #include <vector>
 
+#include "tensorflow_roi_pooling/cc/core/cpu/backward_tasks.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/few_channels.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
-#include "tensorflow_roi_pooling/cc/core/cpu/schedule.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/tap_lister.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/workers.h"
 
@@ -20,8 +21,6 @@ namespace {
 
 // Most of a 1 MiB L2 cache.
 constexpr int64_t kBandBytes = 700 << 10;
-// A part has whole cache lines of channels.
-constexpr int32_t kChannelsPerPart = 64;
 
 template <class T>
 class BackwardWorker {
@@ -29,21 +28,17 @@ class BackwardWorker {
   using Sum = SumOf<T>;
 
   BackwardWorker(const Call& call, const Loops<T>& loops,
-                 const Schedule& schedule, int32_t part_channels)
+                 const std::vector<BackwardTask>& tasks)
       : call_(call),
         plan_(call.plan),
         loops_(loops),
-        schedule_(schedule),
-        part_channels_(part_channels),
-        lister_(plan_, false) {}
+        tasks_(tasks),
+        lister_(plan_, false),
+        mean_(plan_, loops) {}
 
   void operator()(int64_t task) {
-    const int64_t parts =
-        CeilDiv<int64_t>(plan_.output_channels, part_channels_);
-    const Band band = schedule_.band(task / parts);
-    const int32_t first = static_cast<int32_t>(task % parts) * part_channels_;
-    const Range channels = {
-        first, first + std::min(part_channels_, plan_.output_channels - first)};
+    const Band& band = tasks_[task].band;
+    const Range channels = tasks_[task].channels;
     const int64_t width = plan_.widths[band.map];
     const int64_t cells = band.rows.size() * width;
     const int32_t depth = channels.size() * plan_.channel_step();
@@ -52,17 +47,21 @@ class BackwardWorker {
         depth +
         (depth * sizeof(Sum) % 1024 == 0 ? kCacheLine / sizeof(Sum) : 0);
 
-    Sum* sums = Zeros(cells * stride);
+    Sum* sums = Zeros(cells * stride + kMaxChunk);
     for (const Member* member = band.begin; member != band.end; ++member) {
       if (member->rows.Clip(band.rows).empty()) continue;
-      SpreadBox(member->box, band.rows, channels, sums, stride);
+      if (IsFewChannelMean(plan_)) {
+        SpreadFewChannels(member->box, band.rows, sums);
+      } else {
+        SpreadBox(member->box, band.rows, channels, sums, stride);
+      }
     }
 
     T* out = static_cast<T*>(call_.grad_maps[band.map]) +
              plan_.ImageOffset(band.map, band.image) +
              band.rows.begin * width * plan_.channels +
-             first * plan_.channel_step();
-    if (parts == 1 && stride == depth)
+             channels.begin * plan_.channel_step();
+    if (stride == plan_.channels && stride == depth)
       return loops_.narrow(sums, cells * depth, out);
     for (int64_t cell = 0; cell < cells; ++cell) {
       loops_.narrow(sums + cell * stride, depth, out + cell * plan_.channels);
@@ -77,6 +76,24 @@ class BackwardWorker {
     size_t space = buffer_.size() * sizeof(Sum);
     return static_cast<Sum*>(
         std::align(kCacheLine, count * sizeof(Sum), start, space));
+  }
+
+  void SpreadFewChannels(int32_t row, Range rows, Sum* sums) {
+    const Box box = ReadBox(plan_, Grid::kSamples, row);
+    const auto reach = [&](Range bins) {
+      return !Footprint(Grid::kSamples, box, {bins, {0, plan_.bins_x}})
+                  .y.Clip(rows)
+                  .empty();
+    };
+    const int32_t first = PartitionPoint(
+        0, plan_.bins_y, [&](int32_t i) { return !reach({0, i + 1}); });
+    const int32_t end = PartitionPoint(first, plan_.bins_y, [&](int32_t i) {
+      return reach({i, plan_.bins_y});
+    });
+    mean_.Spread(box, {first, end},
+                 static_cast<const T*>(call_.grad_output) +
+                     plan_.BinOffset(row, first, 0),
+                 rows, sums);
   }
 
   void SpreadBox(int32_t row, Range rows, Range channels, Sum* sums,
@@ -106,9 +123,9 @@ class BackwardWorker {
   const Call& call_;
   const Plan& plan_;
   const Loops<T>& loops_;
-  const Schedule& schedule_;
-  const int32_t part_channels_;
+  const std::vector<BackwardTask>& tasks_;
   TapLister<Sum> lister_;
+  FewChannelMean<T> mean_;
   std::vector<Sum> buffer_;
 };
 
@@ -118,20 +135,10 @@ void BackwardAs(const Call& call, const Loops<T>& loops) {
   const int32_t threads = NumThreads(call.device, plan);
   const int64_t band_elements = kBandBytes / sizeof(SumOf<T>);
   const Schedule schedule(plan, band_elements, threads);
-  // Channels are split to keep threads busy, or if one row outgrows the cache.
-  const int64_t row_elements =
-      int64_t{plan.channels} *
-      *std::max_element(plan.widths, plan.widths + plan.num_maps);
-  const int64_t parts =
-      std::max<int64_t>(schedule.parts(), CeilDiv(row_elements, band_elements));
-  const int32_t part_channels =
-      kChannelsPerPart * static_cast<int32_t>(CeilDiv<int64_t>(
-                             plan.output_channels, kChannelsPerPart * parts));
-  RunTasks(
-      call.device, threads,
-      schedule.num_bands() *
-          CeilDiv<int64_t>(plan.output_channels, part_channels),
-      [&] { return BackwardWorker<T>(call, loops, schedule, part_channels); });
+  const std::vector<BackwardTask> tasks =
+      ListBackwardTasks(plan, schedule, band_elements, threads);
+  RunTasks(call.device, threads, tasks.size(),
+           [&] { return BackwardWorker<T>(call, loops, tasks); });
 }
 
 }  // namespace

@@ -3,11 +3,15 @@
 // A task is a band, or a share of its boxes. It writes the rows of bins that
 // start in the band, so each output has one writer. Further tasks fill the
 // outputs of boxes that read nothing.
+//
+// A mean of few channels reads little for what it writes. There a task is a run
+// of the output's rows instead.
 
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
+#include "tensorflow_roi_pooling/cc/core/cpu/few_channels.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/schedule.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/tap_lister.h"
@@ -19,6 +23,7 @@ namespace {
 // Bins reach a few rows past their band, and all should fit a 1 MiB L2 cache.
 constexpr int64_t kBandBytes = 256 << 10;
 constexpr int64_t kIdleBoxesPerTask = 16;
+constexpr int64_t kRunsPerThread = 16;
 
 template <class T>
 class ForwardWorker {
@@ -116,9 +121,62 @@ class ForwardWorker {
 };
 
 template <class T>
+class FewChannelWorker {
+ public:
+  FewChannelWorker(const Call& call, const Loops<T>& loops, int32_t threads)
+      : call_(call),
+        plan_(call.plan),
+        loops_(loops),
+        threads_(threads),
+        mean_(plan_, loops) {}
+
+  void operator()(int64_t task) {
+    // Tasks that run together lie far apart, so as not to fault in one page.
+    const int64_t run = task % threads_ * kRunsPerThread + task / threads_;
+    const int64_t rows = int64_t{plan_.num_boxes} * plan_.bins_y;
+    const int64_t runs = threads_ * kRunsPerThread;
+    const int64_t end = rows * (run + 1) / runs;
+    for (int64_t row = rows * run / runs; row < end;) {
+      const int32_t first = static_cast<int32_t>(row % plan_.bins_y);
+      const int32_t count = static_cast<int32_t>(
+          std::min<int64_t>(end - row, plan_.bins_y - first));
+      PoolRows(static_cast<int32_t>(row / plan_.bins_y),
+               {first, first + count});
+      row += count;
+    }
+  }
+
+ private:
+  void PoolRows(int32_t row, Range bins) {
+    const Box box = ReadBox(plan_, Grid::kSamples, row);
+    T* output =
+        static_cast<T*>(call_.output) + plan_.BinOffset(row, bins.begin, 0);
+    if (box.image >= 0) {
+      const T* image = static_cast<const T*>(call_.maps[box.map]) +
+                       plan_.ImageOffset(box.map, box.image);
+      return mean_.Pool(box, bins, image, output);
+    }
+    const SumOf<T> value = FillValue(box);
+    T element;
+    loops_.narrow(&value, 1, &element);
+    std::fill_n(output, plan_.BinOffset(0, bins.size(), 0), element);
+  }
+
+  const Call& call_;
+  const Plan& plan_;
+  const Loops<T>& loops_;
+  const int32_t threads_;
+  FewChannelMean<T> mean_;
+};
+
+template <class T>
 void ForwardAs(const Call& call, const Loops<T>& loops) {
   const Plan& plan = call.plan;
   const int32_t threads = NumThreads(call.device, plan);
+  if (IsFewChannelMean(plan)) {
+    return RunTasks(call.device, threads, threads * kRunsPerThread,
+                    [&] { return FewChannelWorker<T>(call, loops, threads); });
+  }
   const Schedule schedule(plan, kBandBytes / sizeof(T), threads);
   const int64_t tasks =
       schedule.num_bands() * schedule.parts() +

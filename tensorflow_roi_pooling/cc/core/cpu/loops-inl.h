@@ -9,6 +9,8 @@
 #define TF_ROI_EACH_VECTOR(n) \
   _Pragma("GCC unroll 8") for (int n = 0; n < kCount; ++n)
 
+#include "tensorflow_roi_pooling/cc/core/cpu/line_loops-inl.h"
+
 // Covers the channels with the largest blocks that fit.
 template <class T, class Block, class... Arguments>
 TF_ROI_SHARED void ForEachBlock(const Taps<SumOf<T>>& taps,
@@ -223,20 +225,25 @@ SumOf<T> DotLoop(const T* a, const T* b, int32_t count) {
   return total;
 }
 
-template <class T>
-void NarrowLoop(const SumOf<T>* from, int64_t count, T* to) {
-  constexpr int kLanes = kFullLanes<T>;
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
+template <class From, class To>
+void ConvertLoop(const From* from, int64_t count, To* to) {
+  constexpr int kLanes = kFullLanes<To>;
+  if (count < kLanes) {
+    for (int64_t i = 0; i < count; ++i) Store<1>(Load<1>(from + i), to + i);
+    return;
+  }
+  const int64_t last = count - kLanes;
+  for (int64_t i = 0; i < last; i += kLanes) {
     Store<kLanes>(Load<kLanes>(from + i), to + i);
   }
-  for (; i < count; ++i) Store<1>(Load<1>(from + i), to + i);
+  Store<kLanes>(Load<kLanes>(from + last), to + last);
 }
 
-template <class T>
-constexpr Loops<T> kLoopsOf = {SumLoop<T>,       MaxLoop<T, false>,
-                               MaxLoop<T, true>, SpreadLoop<T>,
-                               DotLoop<T>,       NarrowLoop<T>};
+template <class T, class Sum = SumOf<T>>
+constexpr Loops<T> kLoopsOf = {
+    SumLoop<T>,       MaxLoop<T, false>,   MaxLoop<T, true>,    SpreadLoop<T>,
+    DotLoop<T>,       ConvertLoop<Sum, T>, ConvertLoop<T, Sum>, kFullLanes<T>,
+    BlendRowsLoop<T>, SpreadRowsLoop<Sum>, ResampleLoop<Sum>};
 
 // Constant, so that loading the library runs none of this set's instructions.
 constexpr LoopTable kLoops = {kLoopsOf<Float16>, kLoopsOf<BFloat16>,

@@ -1,7 +1,7 @@
-// The loops over channels: the only code that differs between instruction sets.
+// The inner loops: the only code that differs between instruction sets.
 //
-// Each works on the list of cells that one bin reads. No path fuses a multiply
-// with an add, so all of them give the same bits.
+// Most run over channels, for the list of cells that one bin reads. No path
+// fuses a multiply with an add, so all of them give the same bits.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CPU_LOOPS_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CPU_LOOPS_H_
@@ -76,6 +76,40 @@ struct Reduction {
   WinnerSpan<false> chosen;
 };
 
+// The rest serves few_channels.h.
+constexpr int32_t kFewChannels = 4;
+constexpr int32_t kMaxChunk = 16;
+constexpr int32_t kRowsAhead = 4;
+
+// The rows of the map that a row of bins reads, and the parts of them.
+template <class Sum>
+struct RowTaps {
+  // kRowsAhead more follow the end, to be prefetched.
+  const Tap<Sum>* begin;
+  const Tap<Sum>* end;
+  // The rising offsets of disjoint runs of Loops::chunk elements in a row.
+  const int32_t* chunks;
+  const int32_t* chunks_end;
+  int32_t row_size;
+};
+
+template <class Sum>
+struct LineTap {
+  int32_t offset;
+  Sum weight;
+};
+
+// Each cell written is the weighted sum of `width` cells read. A cell is read
+// and written as kFewChannels elements, those past `channels` written as 0.
+template <class Sum>
+struct Resampling {
+  const int32_t* targets;  // Rising offsets.
+  int32_t count;
+  const LineTap<Sum>* taps;  // [count, width]
+  int32_t width;
+  int32_t channels;
+};
+
 template <class T>
 struct Loops {
   using Sum = SumOf<T>;
@@ -92,6 +126,14 @@ struct Loops {
   Sum (*dot)(const T* a, const T* b, int32_t count);
   // Rounds to nearest, ties to even.
   void (*narrow)(const Sum* from, int64_t count, T* to);
+  void (*widen)(const T* from, int64_t count, Sum* to);
+
+  int32_t chunk;
+  // Sets the chunks of `line` to the weighted sum of the rows.
+  void (*blend_rows)(const RowTaps<Sum>&, const T* image, Sum* line);
+  // Its transpose, which adds whole chunks even past the end of a row.
+  void (*spread_rows)(const RowTaps<Sum>&, const Sum* line, Sum* sums);
+  void (*resample)(const Resampling<Sum>&, const Sum* from, Sum* to);
 };
 
 using LoopTable =

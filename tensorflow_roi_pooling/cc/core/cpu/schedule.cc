@@ -48,8 +48,8 @@ void Schedule::GroupBoxes() {
     if (cells.empty()) {
       idle_boxes_.push_back(row);
     } else {
-      entries.push_back(
-          {int64_t{box.map} * plan_.batch + box.image, {row, cells.y}});
+      entries.push_back({int64_t{box.map} * plan_.batch + box.image,
+                         {row, cells.y, cells.x.size()}});
     }
   }
   if (num_bands() == 0) return;

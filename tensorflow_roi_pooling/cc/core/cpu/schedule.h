@@ -15,7 +15,8 @@ namespace tf_roi::cpu {
 
 struct Member {
   int32_t box;
-  Range rows;  // Of its footprint. Never empty.
+  Range rows;       // Of its footprint. Never empty.
+  int32_t columns;  // How many it has.
 };
 
 struct Band {
@@ -35,6 +36,8 @@ class Schedule {
 
   // Into how many parts to split each band, when there are too few of them.
   int32_t parts() const { return parts_; }
+
+  const std::vector<Member>& members() const { return members_; }
 
   // The boxes that read no cell.
   const std::vector<int32_t>& idle_boxes() const { return idle_boxes_; }

@@ -1,0 +1,104 @@
+#include "tensorflow_roi_pooling/cc/core/cpu/backward_tasks.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tf_roi::cpu {
+namespace {
+
+// Each part lists the taps again, which costs about as much as 64 channels do.
+// So fewer are taken only from a single row. Both are whole cache lines.
+constexpr int32_t kChannelsPerPart = 64;
+constexpr int32_t kLeastChannels = 32;
+// A task is halved if it has more than a thread's share divided by this.
+constexpr double kTasksPerShare = 2;
+
+// Costs count the cells that are written, for all channels.
+double BoxCost(const Plan& plan, const Member& member) {
+  return 4.0 * plan.bins() +
+         static_cast<double>(member.rows.size()) * member.columns;
+}
+
+class TaskList {
+ public:
+  TaskList(const Plan& plan, double most) : plan_(plan), most_(most) {}
+
+  // Estimates the cost of each row of the band's image.
+  void SetImage(const Band& band) {
+    costs_.assign(plan_.heights[band.map] + 2, 0.0);
+    costs_[1] = plan_.widths[band.map];
+    for (const Member* member = band.begin; member != band.end; ++member) {
+      const double cost = BoxCost(plan_, *member) / member->rows.size();
+      costs_[member->rows.begin + 1] += cost;
+      costs_[member->rows.end + 1] -= cost;
+    }
+    // From steps to the costs of rows, and from those to their running total.
+    std::partial_sum(costs_.begin(), costs_.end(), costs_.begin());
+    std::partial_sum(costs_.begin(), costs_.end(), costs_.begin());
+  }
+
+  void Add(Band band, Range channels) {
+    const Range rows = band.rows;
+    const double cost = (costs_[rows.end] - costs_[rows.begin]) *
+                        channels.size() / plan_.output_channels;
+    const int32_t unit = rows.size() > 1 ? kChannelsPerPart : kLeastChannels;
+    if (cost > most_ && channels.size() > unit) {
+      const int32_t middle =
+          channels.begin + CeilDiv(channels.size() / 2, unit) * unit;
+      Add(band, {channels.begin, middle});
+      Add(band, {middle, channels.end});
+    } else if (cost > most_ && rows.size() > 1) {
+      const int32_t middle = rows.begin + rows.size() / 2;
+      for (Range half : {Range{rows.begin, middle}, Range{middle, rows.end}}) {
+        band.rows = half;
+        Add(band, channels);
+      }
+    } else {
+      tasks.push_back({band, channels});
+    }
+  }
+
+  std::vector<BackwardTask> tasks;
+
+ private:
+  const Plan& plan_;
+  const double most_;
+  std::vector<double> costs_;  // Of all the rows before each.
+};
+
+}  // namespace
+
+std::vector<BackwardTask> ListBackwardTasks(const Plan& plan,
+                                            const Schedule& schedule,
+                                            int64_t band_elements,
+                                            int32_t threads) {
+  double total = 0;
+  for (const Member& member : schedule.members()) {
+    total += BoxCost(plan, member);
+  }
+  int64_t widest = 0;
+  for (int32_t map = 0; map < plan.num_maps; ++map) {
+    total += static_cast<double>(plan.batch) * plan.cells(map);
+    widest = std::max<int64_t>(widest, plan.widths[map]);
+  }
+  // Channels are also split if one row outgrows the cache.
+  const int64_t parts = CeilDiv(widest * plan.channels, band_elements);
+  const int32_t part_channels =
+      kChannelsPerPart * static_cast<int32_t>(CeilDiv<int64_t>(
+                             plan.output_channels, kChannelsPerPart * parts));
+
+  TaskList list(plan,
+                threads > 1 ? total / (threads * kTasksPerShare) : INFINITY);
+  for (int64_t index = 0; index < schedule.num_bands(); ++index) {
+    const Band band = schedule.band(index);
+    if (band.rows.begin == 0) list.SetImage(band);
+    for (int32_t first = 0, count; first < plan.output_channels;
+         first += count) {
+      count = std::min(part_channels, plan.output_channels - first);
+      list.Add(band, {first, first + count});
+    }
+  }
+  return std::move(list.tasks);
+}
+
+}  // namespace tf_roi::cpu
