@@ -33,10 +33,11 @@ help: ## List the targets
 venv: $(VENV_STAMP) ## Install the dependencies into .venv
 
 # The editable install holds no native code of its own: it imports what `make build` writes.
+# Where Python may not write bytecode, every test process would compile TensorFlow's anew.
 $(VENV)/.installed: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet uv
-	TF_OP_KIT_PORTABLE=1 $(PYTHON) -m uv pip install --quiet --python $(PYTHON) \
+	TF_OP_KIT_PORTABLE=1 $(PYTHON) -m uv pip install --quiet --python $(PYTHON) --compile-bytecode \
 		--group dev --editable '.[examples,onnx]'
 	touch $@
 
