@@ -39,6 +39,7 @@ def _jobs(devices: list[str], threads: int) -> Iterator[Job]:
             "gpu", threads, ["our_ops", "model_garden"], [*workloads.ONE_SAMPLE, *in_tensorflow]
         )
     if "cpu" in devices:
+        yield Job("cpu", threads, ["our_ops", "crop_and_resize"], list(workloads.CROPS))
         for name in ("our_ops", "openvino_ops", "onnxruntime_ops", "torchvision_ops"):
             yield Job("cpu", threads, [name], list(workloads.MAIN))
         if threads > 1:

@@ -13,6 +13,7 @@ NAMES = {
     "openvino_ops": "OpenVINO",
     "onnxruntime_ops": "ONNX Runtime",
     "model_garden": "Model Garden",
+    "crop_and_resize": "crop_and_resize",
 }
 _PASSES = ("forward", "backward")
 
@@ -123,6 +124,10 @@ class Tables:
             _show(_divide(best, own)),
         ]
 
+    def _crop_row(self, name: str) -> list[str]:
+        own, theirs = (self.times(each, name, "cpu") for each in ("our_ops", "crop_and_resize"))
+        return [f"`{name}`", _show(own, 1e3), _show(theirs, 1e3), _show(_divide(theirs, own))]
+
     def _threads_row(self, name: str) -> list[str]:
         one, many = self.times("our_ops", name, "cpu", 1), self.times("our_ops", name, "cpu")
         return [f"`{name}`", _show(one, 1e3), _show(many, 1e3), _show(_divide(one, many))]
@@ -134,6 +139,11 @@ class Tables:
             f"CPU, {threads} threads",
             [*header, "Speed-up over the fastest"],
             map(self._cpu_row, workloads.MAIN),
+        )
+        yield _table(
+            f"CPU, {threads} threads, one sample a bin",
+            ["Workload", "Ours, ms", "crop_and_resize, ms", "Speed-up"],
+            map(self._crop_row, workloads.CROPS),
         )
         yield _table(
             "CPU, threads",

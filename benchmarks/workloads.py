@@ -92,6 +92,10 @@ def _vary(names: list[str], label: str, **changes: object) -> dict[str, Workload
 
 
 ONE_SAMPLE = _vary(["fpn_box", "fpn_mask"], "one sample", sampling_ratio=1, aligned=False)
+# What `tf.image.crop_and_resize` can compute.
+CROPS = {"image_crops": MAIN["image_crops"]} | _vary(
+    ["mask_targets", "align_small"], "one sample", sampling_ratio=1
+)
 HALF = _vary(_LARGEST, "float16", dtype="float16") | _vary(_LARGEST, "bfloat16", dtype="bfloat16")
 TENFOLD = {
     f"{name}, 10x boxes": dataclasses.replace(
@@ -127,7 +131,7 @@ ARRANGED = {
     for name, workload in _REARRANGED.items()
     for arrangement in ("even", "clustered", "zero padded", "equal", "covering")
 }
-ALL = MAIN | ONE_SAMPLE | HALF | TENFOLD | UNUSUAL | ARRANGED
+ALL = MAIN | ONE_SAMPLE | CROPS | HALF | TENFOLD | UNUSUAL | ARRANGED
 
 
 def _normal(shape: tuple[int, ...], seed: int) -> Floats:
