@@ -1,0 +1,1 @@
+"""Live comparisons with the libraries that `make test-peers` installs."""

@@ -1,0 +1,3 @@
+from tests.compat.conftest import recipes
+
+__all__ = ["recipes"]
