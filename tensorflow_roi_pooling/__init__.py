@@ -1,16 +1,16 @@
 """Region-of-interest pooling and align ops for TensorFlow, on CPU and GPU.
 
 Importing this package registers the ops and their gradients, so import it before loading a
-SavedModel that uses them. `layers` and `compat` load on first use: the ops need no Keras.
+SavedModel that uses them. `layers`, `compat` and the exporter load on first use: the ops need
+none of them, and no Keras.
 """
 
 import importlib
 import sys
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tensorflow_roi_pooling.python.export import ExportError, export_model
 from tensorflow_roi_pooling.python.ops.api import (
+    assign_levels,
     multilevel_roi_align,
     ps_roi_align,
     ps_roi_pooling,
@@ -23,9 +23,11 @@ from tensorflow_roi_pooling.python.ops.runtime import build_info
 if TYPE_CHECKING:
     from tensorflow_roi_pooling import compat as compat
     from tensorflow_roi_pooling import layers as layers
+    from tensorflow_roi_pooling.python.export import ExportError, export_model
 
 __all__ = [
     "ExportError",
+    "assign_levels",
     "build_info",
     "export_model",
     "multilevel_roi_align",
@@ -37,12 +39,19 @@ __all__ = [
 ]
 
 _LAZY_MODULES = ("compat", "layers")
+_EXPORTER_NAMES = ("ExportError", "export_model")
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _EXPORTER_NAMES:
+        return getattr(importlib.import_module(f"{__name__}.python.export"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_MODULES, *_EXPORTER_NAMES})
 
 
 # A .keras file finds the layers only if they are registered, so where Keras is loaded already,

@@ -1,6 +1,6 @@
 """The package's native code. Importing this module registers the raw ops, where they load."""
 
-from tensorflow.python.platform import resource_loader
+from tensorflow.compat.v1 import resource_loader
 
 from tensorflow_op_kit import load_library
 

@@ -1,6 +1,11 @@
-"""What one RoI call computes, apart from its tensors."""
+"""What one RoI call computes, and on which boxes."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, BoxFormat, Method
 
 
 class RoiSpec(NamedTuple):
@@ -22,10 +27,63 @@ class RoiSpec(NamedTuple):
     mode: str = "avg"
     clockwise: bool = False
     finest_stride: int = 1
-    """The stride of a pyramid's first map. Each further map doubles it."""
+    """Graphs of release 0.1 have no `strides`, but this one, which each further map doubles."""
     canonical_size: float = 224.0
     canonical_level: int = 4
     box_gradients: bool = False
     spatial_scale_x: float = 0.0
     """The scale of columns, or 0 if `spatial_scale` serves both axes."""
     strides: tuple[float, ...] = ()
+
+    @classmethod
+    def from_attributes(cls, attributes: Mapping[str, Any]) -> "RoiSpec":
+        """The spec of a node, whose strings are bytes and whose tuples are lists."""
+        values: dict[str, Any] = {
+            name: value.decode() if isinstance(value, bytes) else value
+            for name, value in attributes.items()
+        }
+        values["strides"] = tuple(values.get("strides", ()))
+        return cls(**values)
+
+    @property
+    def kind(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def format(self) -> BoxFormat:
+        return BOX_FORMATS[self.box_format]
+
+    @property
+    def bins(self) -> int:
+        return self.output_height * self.output_width
+
+    @property
+    def is_maximum(self) -> bool:
+        """Whether a bin is a maximum, whose derivatives need winners, and not a mean."""
+        return self.kind.always_maximum or self.mode == "max"
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.kind.always_aligned or self.aligned
+
+    @property
+    def scales(self) -> tuple[float, float]:
+        """`spatial_scale` for y and for x."""
+        return self.spatial_scale, self.spatial_scale_x or self.spatial_scale
+
+    def map_strides(self, num_maps: int) -> tuple[float, ...]:
+        return self.strides or tuple(self.finest_stride * 2.0**m for m in range(num_maps))
+
+
+class Boxes(NamedTuple):
+    """A call's boxes. Once converted, the others have the coordinates' shape less its last axis."""
+
+    coordinates: tf.Tensor
+    """float32 [K, 5], [K, 4] or [batch, R, 4], with one more column if rotated."""
+    indices: tf.Tensor | None = None
+    mask: tf.Tensor | None = None
+    levels: tf.Tensor | None = None
+
+
+PER_BOX_ARGUMENTS = ("box_indices", "box_mask", "levels")
+"""What users and the raw ops call the fields of `Boxes` after the first."""

@@ -201,7 +201,7 @@ def test_validate_boxes_still_raises_and_differentiating_is_refused(tmp_path):
 
     models.save(tmp_path / "model", serve, SPECS)
     run = models.load(models.exported(tmp_path / "model", "savedmodel"))
-    with pytest.raises(tf.errors.InvalidArgumentError, match="finite coordinates"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must be finite"):
         run(features=models.RAMP, boxes=np.float32([[0, 2, np.nan, 6, 6]]))
     features = tf.constant(models.RAMP)
     with pytest.raises(LookupError, match="cannot be differentiated"), tf.GradientTape() as tape:

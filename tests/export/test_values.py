@@ -111,6 +111,44 @@ def test_forms_of_boxes_and_layouts(to, tmp_path):
     models.assert_same(run(**inputs), native(**inputs))
 
 
+@EVERY_FORMAT
+def test_padding_levels_strides_and_scales(to, tmp_path):
+    problem = cases.make("pyramid", num_boxes=6)
+    inputs = {
+        "fine": problem.maps[0],
+        "coarse": problem.maps[1],
+        "boxes": problem.boxes[:, 1:].reshape(2, 3, 4),
+        "labels": np.int32([[1, -1, 0], [0, 7, 7]]),
+        "shift": np.int32([[0, 0, 0], [-9, 0, 0]]),
+        "scale": np.float32([0.3, 0.2]),
+    }
+
+    def serve(fine, coarse, boxes, labels, shift, scale):
+        padded = {"boxes": boxes, "labels": labels}
+        rule = {"strides": {"b": 7, "a": 3}, "canonical_size": 60, "box_format": "center_yxhw"}
+        chosen = roi.assign_levels(padded, **rule)
+        levels = tf.maximum(1 - chosen + shift, -1)
+        pyramid = {"b": coarse, "a": fine}
+        return {
+            "chosen": chosen,
+            "crops": roi.multilevel_roi_align(pyramid, padded, 2, levels=levels, **rule),
+            "axes": roi.roi_pooling(fine, boxes * scale[0], 2, spatial_scale=(0.9, 0.6)),
+            "scaled": roi.roi_align(fine, boxes, 2, spatial_scale=scale, box_format="xywh"),
+        }
+
+    sizes = {name: [2, None, None, 12] for name in ("fine", "coarse")}
+    native = models.save(tmp_path / "model", serve, models.specs_of(inputs, **sizes))
+    run = models.load(models.exported(tmp_path / "model", to))
+    models.assert_same(run(**inputs), native(**inputs))
+
+    swapped = {**inputs, "fine": inputs["coarse"], "coarse": inputs["fine"]}
+    if to == "savedmodel":
+        with pytest.raises(tf.errors.InvalidArgumentError, match="finest map to the coarsest"):
+            run(**swapped)
+    else:  # These formats have no assertions.
+        assert np.isnan(run(**swapped)["crops"][0, 0]).all()
+
+
 @pytest.mark.parametrize(
     ("to", "dtype"),
     [

@@ -79,6 +79,49 @@ def make_family_model():
     return keras.Model([features, boxes], outputs)
 
 
+def make_detector_model():
+    """A functional model with a dict pyramid, Keras's padding, levels and a scale for each axis."""
+    features = keras.Input((None, None, 12), name="features")
+    boxes = keras.Input((None, 4), name="boxes")
+    labels, levels = (keras.Input((None,), dtype="int32", name=n) for n in ("labels", "levels"))
+    pyramid = {3: features[:, ::2, ::2], 2: features}
+    options = {"strides": {3: 3.5, 2: 1.5}, "canonical_size": 8, "canonical_level": 2}
+    outputs = {
+        "by_size": roi.layers.MultilevelRoIAlign(OUTPUT_SIZE, **options)(
+            pyramid, {"boxes": boxes, "labels": labels}
+        ),
+        "by_level": roi.layers.MultilevelRoIAlign(OUTPUT_SIZE, **options)(
+            pyramid, boxes, levels=levels
+        ),
+        "by_axis": roi.layers.RoIPooling(
+            OUTPUT_SIZE, spatial_scale=(0.5, 0.25), box_format="center_yxhw"
+        )(features, boxes, box_mask=keras.ops.not_equal(labels, -1)),
+    }
+    return keras.Model([features, boxes, labels, levels], outputs)
+
+
+def check_detector_model(run):
+    """`run` takes the model's list of inputs."""
+    features, boxes = make_inputs()
+    boxes = boxes[..., :4]
+    labels, levels = np.int32([[4, -1, 0], [1, 2, -1]]), np.int32([[1, 0, -1], [0, 1, 1]])
+    outputs = run([features, boxes, labels, levels])
+
+    def check(name, op, maps, corners, padding, **options):
+        images = np.where(padding == -1, -1, [[0], [1]])
+        rows = np.concatenate([images[..., None], corners], -1).reshape(6, 5)
+        expected = oracle.forward(op, maps, rows, OUTPUT_SIZE, **options)
+        np.testing.assert_allclose(np.reshape(outputs[name], expected.shape), expected, 1e-5, 1e-5)
+
+    pyramid = ("multilevel_roi_align", [features, features[:, ::2, ::2]], boxes)
+    options = {"strides": [1.5, 3.5], "canonical_size": 8, "canonical_level": 2}
+    check("by_size", *pyramid, labels, **options)
+    check("by_level", *pyramid, levels, levels=levels.ravel(), **options)
+    centers, halves = boxes[..., 1::-1], boxes[..., :1:-1] / 2
+    corners = np.concatenate([centers - halves, centers + halves], -1)
+    check("by_axis", "roi_pooling", features, corners, labels, spatial_scale=(0.5, 0.25))
+
+
 def check_family_outputs(outputs, features, boxes):
     for case in CASES:
         expected = case.expected(features, boxes)

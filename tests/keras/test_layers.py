@@ -14,6 +14,7 @@ from tests.keras.cases import CASES, make_inputs, working_on
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.layer_name)
 FEATURES, BOXES = make_inputs()
 XYXY = BOXES[..., :4]
+CALL_ONLY = {"features", "boxes", "box_indices", "box_mask", "levels"}
 
 
 @each_case
@@ -31,7 +32,8 @@ def test_config_has_every_keyword_of_the_function_and_survives_json(case):
     layer = case.layer(box_format="XYXY", data_format="NCHW", implementation="portable")
     config = layer.get_config()
     keywords = inspect.signature(getattr(roi, case.op)).parameters
-    assert set(keywords) - set(config) == {"features", "boxes", "box_indices"}
+    assert set(keywords) - set(config) <= CALL_ONLY
+    assert set(keywords) & CALL_ONLY <= set(inspect.signature(layer.call).parameters)
     assert case.options.items() <= config.items()
     assert type(layer).from_config(json.loads(json.dumps(config))).get_config() == config
 
@@ -42,7 +44,7 @@ def test_defaults_are_those_of_the_function(case):
     layer = getattr(roi.layers, case.layer_name)(7, **required)
     assert layer.name.startswith(case.op)
     for name, parameter in inspect.signature(getattr(roi, case.op)).parameters.items():
-        if parameter.default is not parameter.empty and name not in ("name", "box_indices"):
+        if parameter.default is not parameter.empty and name not in ("name", *CALL_ONLY):
             assert getattr(layer, name) == parameter.default, name
 
 
@@ -110,6 +112,41 @@ def test_image_size_comes_from_the_layer_or_the_call():
     assert varying.compute_output_shape(shapes, XYXY.shape) == expected.shape
 
 
+@each_case
+def test_padding(case, device):
+    features, boxes = case.inputs(FEATURES, BOXES)
+    labels = np.int32([[4, -1, 0], [-1, 2, -1]])
+    expected = case.expected(FEATURES, BOXES) * (labels != -1)[..., None, None, None]
+    with working_on(device):
+        masked = case.layer()(features, boxes, box_mask=labels != -1)
+        labelled = case.layer()(features, {"boxes": boxes, "labels": labels})
+    np.testing.assert_allclose([masked, labelled], [expected] * 2, 1e-5, 1e-5)
+
+
+def test_ragged_boxes_and_labels_in_a_functional_model():
+    symbolic = {
+        "boxes": keras.Input((None, 4), ragged=True, name="boxes"),
+        "labels": keras.Input((None,), dtype="int32", ragged=True, name="labels"),
+    }
+    features = keras.Input((9, 11, 12))
+    model = keras.Model([features, *symbolic.values()], roi.layers.RoIAlign(2)(features, symbolic))
+    boxes, labels = (tf.RaggedTensor.from_row_lengths(x, [1, 2]) for x in (XYXY[0], [3, -1, 0]))
+    expected = roi.roi_align(FEATURES, XYXY[0], 2, box_indices=[0, -1, 1])
+    np.testing.assert_array_equal(model([tf.constant(FEATURES), boxes, labels]).values, expected)
+
+
+def test_spatial_scale_comes_from_the_layer_or_the_call():
+    expected = roi.roi_align(FEATURES, XYXY * np.float32([0.25, 0.5, 0.25, 0.5]), 2)
+    fixed = roi.layers.RoIAlign(2, spatial_scale=[0.5, 0.25])
+    fixed = type(fixed).from_config(json.loads(json.dumps(fixed.get_config())))
+    np.testing.assert_array_equal(fixed(FEATURES, XYXY), expected)
+    scale = tf.constant([0.5, 0.25])
+    varying = roi.layers.RoIAlign(tf.constant(2))
+    np.testing.assert_array_equal(varying(FEATURES, XYXY, spatial_scale=scale), expected)
+    with pytest.raises(TypeError, match="A tensor goes to the layer's call"):
+        roi.layers.RoIAlign(2, spatial_scale=scale)
+
+
 def test_follows_the_data_format_of_keras(monkeypatch):
     monkeypatch.setattr(keras.config, "image_data_format", lambda: "channels_first")
     assert roi.layers.RoIAlign(2)(FEATURES, XYXY).shape == (2, 3, 9, 2, 2)
@@ -119,7 +156,7 @@ def test_follows_the_data_format_of_keras(monkeypatch):
     ("options", "message"),
     [
         ({"output_size": 0}, "output_size"),
-        ({"strides": [4, 12]}, "strides"),
+        ({"strides": [12, 4]}, "strides"),
         ({"strides": 4}, "strides"),
         ({"mode": "mean"}, "mode"),
         ({"box_format": "corners"}, "box_format"),

@@ -8,11 +8,20 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from tests.keras.cases import check_family_outputs, make_family_model, make_inputs, working_on
+from tests.keras.cases import (
+    check_detector_model,
+    check_family_outputs,
+    make_detector_model,
+    make_family_model,
+    make_inputs,
+    working_on,
+)
 from tests.keras.processes import run_python
 
 # Written by release 0.1.0 from `make_family_model`. Users hold such files: never rewrite these.
 STORED = Path(__file__).parent / "stored" / "0.1.0"
+# Likewise by release 0.2.0, from `make_detector_model`.
+STORED_DETECTOR = STORED.with_name("0.2.0")
 FEATURES, BOXES = make_inputs()
 
 
@@ -25,6 +34,15 @@ def test_keras_file_and_export(tmp_path, device):
         exported = tf.saved_model.load(tmp_path / "exported")
         features, boxes = make_inputs(batch=3)
         check_family_outputs(exported.serve([features, boxes]), features, boxes)
+
+
+def test_a_detector_through_a_keras_file_and_export(tmp_path, device):
+    with working_on(device):
+        make_detector_model().save(tmp_path / "model.keras")
+        model = keras.saving.load_model(tmp_path / "model.keras")
+        check_detector_model(lambda inputs: model.predict(inputs, verbose=0))
+        model.export(str(tmp_path / "exported"), verbose=False)
+        check_detector_model(tf.saved_model.load(tmp_path / "exported").serve)
 
 
 def test_a_pyramid_dict_keeps_its_order_through_a_keras_file(tmp_path):
@@ -64,3 +82,24 @@ def test_a_stored_saved_model_runs(device):
     with working_on(device):
         model = tf.saved_model.load(STORED / "family")
         check_family_outputs(model.serve([FEATURES, BOXES]), FEATURES, BOXES)
+        check_detector_model(tf.saved_model.load(STORED_DETECTOR / "detector").serve)
+
+
+def test_the_stored_detector_s_keras_file_loads():
+    check_detector_model(keras.saving.load_model(STORED_DETECTOR / "detector.keras"))
+
+
+def test_a_stored_saved_model_has_gradients_and_exports(tmp_path):
+    """Its nodes lack every input and attribute that was added since."""
+    roi.export_model(STORED / "family", tmp_path / "stock")
+    outputs = tf.saved_model.load(tmp_path / "stock").serve([FEATURES, BOXES])
+    check_family_outputs(outputs, FEATURES, BOXES)
+    if roi.build_info()["implementation"] != "native":
+        return
+    features, gradients = tf.constant(FEATURES), []
+    for model in (tf.saved_model.load(STORED / "family").serve, make_family_model()):
+        with tf.GradientTape() as tape:
+            tape.watch(features)
+            outputs = model([features, tf.constant(BOXES)])
+        gradients.append(tape.gradient(outputs, features))
+    np.testing.assert_allclose(*gradients, 1e-5, 1e-5)

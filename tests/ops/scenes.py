@@ -32,6 +32,9 @@ every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_op = pytest.mark.parametrize("variant", ONE_OF_EACH)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 every_mode = pytest.mark.parametrize("mode", running.MODES)
+_NATIVE = [("native" if running.HAS_XLA or m != "xla" else "auto", m) for m in running.MODES]
+every_path = pytest.mark.parametrize("path", [*_NATIVE, ("portable", "eager")], ids="-".join)
+"""An implementation and a mode. Compiling the portable path takes too long for every test."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,6 +86,18 @@ class Scene:
         function = running.with_gradient(functools.partial(self.call, **kwargs))
         arguments = (self.upstream, self.maps, self.boxes)
         return running.run(device, mode, function, *arguments, launches=launches)
+
+    def check_call(self, device, path, call, *arguments):
+        """Checks `call(maps, *arguments, implementation=...)`, and its gradient, on a path."""
+        implementation, mode = path
+
+        def flat(*arguments):
+            output = call(*arguments, implementation=implementation)
+            return tf.reshape(getattr(output, "values", output), self.output_shape)
+
+        both, launches = running.with_gradient(flat), 2 * (implementation == "native")
+        inputs = (self.upstream, self.maps, *arguments)
+        self.check(*running.run(device, mode, both, *inputs, launches=launches))
 
     def check_output(self, output):
         assert output.dtype == self.dtype
@@ -138,6 +153,14 @@ def make(
     images = random.permutation(num_boxes)[:, None] % max(batch, 1)
     boxes = np.concatenate([images, *columns], axis=1).astype(np.float32)
     return Scene(op, kwargs, output_size, maps, boxes)
+
+
+def grouped(variant, counts):
+    """A scene with `counts[n]` boxes on image n, in order, and those boxes without indices."""
+    scene = make(variant, batch=len(counts), num_boxes=sum(counts))
+    boxes = scene.boxes.copy()
+    boxes[:, 0] = np.repeat(np.arange(len(counts)), counts)
+    return scene.replace(boxes=boxes), boxes[:, 1:]
 
 
 def huge_boxes(scene):

@@ -48,7 +48,9 @@ def test_shared_keywords(variant, name, value, expected):
         ("rotated", "spatial_scale", float("nan"), "got nan"),
         ("ps_pooling", "spatial_scale", 1e39, "got 1e+39"),
         ("ps_pooling", "spatial_scale", 10**400, "finite"),
-        ("align", "spatial_scale", np.ones(1), "Python number"),
+        ("align", "spatial_scale", np.ones(1), "a number or (scale_y, scale_x)"),
+        ("align", "spatial_scale", (1, -1), "positive in float32, got -1"),
+        ("rotated", "spatial_scale", (1, 2), "must be one number"),
         ("pooling", "return_argmax", 1, "True or False, got 1"),
         ("align", "sampling_ratio", 257, "from -1 to 256, got 257"),
         ("multilevel", "sampling_ratio", 257, "from -1 to 256, got 257"),
@@ -58,11 +60,12 @@ def test_shared_keywords(variant, name, value, expected):
         ("align", "mode", "sum", "'avg', 'max', got 'sum'"),
         ("align_max", "box_gradients", True, "needs mode 'avg', got 'max'"),
         ("rotated", "box_format", "xywh", "(cx, cy, w, h, angle), got 'xywh'"),
-        ("multilevel", "strides", 4, "list of integers, got 4"),
+        ("multilevel", "strides", 4, "list or dict of numbers, got 4"),
         ("multilevel", "strides", [2, 4], "each of the 3 maps, got [2, 4]"),
-        ("multilevel", "strides", [3, 6, 12], "consecutive powers of two"),
+        ("multilevel", "strides", [0, 6, 12], "positive in float32, got 0"),
+        ("multilevel", "strides", [2, "4", 8], "number, got '4'"),
         ("multilevel", "strides", [8, 4, 2], "finest first, got [8, 4, 2]"),
-        ("multilevel", "strides", [2, 4, 16], "got [2, 4, 16]"),
+        ("multilevel", "strides", [2, 4, 4], "must increase, finest first, got [2, 4, 4]"),
         ("multilevel", "canonical_size", -1, "got -1"),
         ("multilevel", "canonical_level", 4.5, "integer, got 4.5"),
     ],
@@ -125,76 +128,15 @@ def test_wrong_dtypes(variant, convert):
             scene.call(scene.maps, boxes, box_indices=wrong)
 
 
-def wrong_shapes(scene):
-    """Yields maps, boxes, indices, and the parts of the error."""
-    maps, boxes = scene.maps, scene.boxes[:, 1:]
-    indices, columns = scene.boxes[:, 0].astype(np.int64), boxes.shape[1]
-    yield [tensor[0] for tensor in maps], scene.boxes, None, ["features must have shape [batch, h"]
-    yield maps, boxes[:, 1:], None, ["boxes must have shape", f"got [12, {columns - 1}]"]
-    yield maps, boxes[0], None, ["boxes must have shape", f"got [{columns}]"]
-    yield maps, scene.boxes.reshape(2, 6, -1), None, [f"got [2, 6, {columns + 1}]"]
-    yield (
-        maps,
-        boxes.reshape(3, 4, -1),
-        None,
-        ["one entry for each of the 2 images, got 3"],
-    )
-    yield maps, boxes, None, ["need box_indices unless the batch is 1, got a batch of 2"]
-    yield maps, scene.boxes, indices, [f"[num_boxes, {columns}] when box_indices is given"]
-    yield maps, boxes, indices[1:], ["box_indices must have shape [12]", "got [11]"]
-    if scene.op.startswith("ps_"):
-        yield [maps[0][..., 1:]], scene.boxes, None, ["multiple of", "= 6 channels, got 29"]
-
-
-@pytest.mark.parametrize("implementation", ["native", "portable"])
-@every_op
-def test_wrong_shapes_fail_at_trace_time(variant, implementation):
-    scene = scenes.make(variant)
-
-    @tf.function(autograph=False)
-    def call(maps, boxes, indices):
-        return scene.call(maps, boxes, box_indices=indices, implementation=implementation)
-
-    for *arguments, parts in wrong_shapes(scene):
-        with refused(scene, *parts):
-            call.get_concrete_function(*arguments)
-
-
-@every_op
-def test_wrong_shapes_of_eager_tensors(variant, device):
-    scene = scenes.make(variant)
-
-    def call(maps, boxes, indices):
-        return scene.call(maps, boxes, box_indices=indices)
-
-    for *arguments, parts in wrong_shapes(scene):
-        with refused(scene, *parts):
-            running.run(device, "eager", running.with_gradient(call), None, *arguments)
-
-
-@pytest.mark.parametrize("jit_compile", [False, pytest.param(True, marks=running.needs_xla)])
-@every_op
-def test_wrong_shapes_fail_at_run_time_in_the_same_words(variant, jit_compile, device):
-    scene = scenes.make(variant)
-
-    def call(maps, boxes, indices):
-        return scene.call(maps, boxes, box_indices=indices[0] if indices else None)
-
-    for maps, boxes, indices, parts in wrong_shapes(scene):
-        arguments = (maps, boxes, [] if indices is None else [indices])
-        signature = tf.nest.map_structure(lambda array: tf.TensorSpec(None, array.dtype), arguments)
-        function = tf.function(call, signature, autograph=False, jit_compile=jit_compile)
-        with refused(scene, *parts, kind=tf.errors.InvalidArgumentError):
-            running.run(device, "eager", function, *arguments)
-
-
 def test_groups_of_boxes_must_match_the_batch():
     scene = scenes.make("align")
     boxes = scene.boxes[:, 1:]
     for groups in ([boxes], tf.RaggedTensor.from_row_lengths(boxes, [12])):
         with refused(scene, "one entry for each of the 2 images, got 1"):
             scene.call(scene.maps, groups)
-        with refused(scene, "one entry for each image", kind=tf.errors.InvalidArgumentError):
+        with refused(
+            scene, "one entry for each of the", "2", "got", "1", kind=tf.errors.InvalidArgumentError
+        ):
             running.run("/CPU:0", "graph", scene.call, scene.maps, groups)
         with refused(scene, "box_indices must be None"):
             scene.call(scene.maps, groups, box_indices=[0] * 12)
@@ -202,5 +144,5 @@ def test_groups_of_boxes_must_match_the_batch():
         scene.call(scene.maps, [boxes, scene.boxes])
     with refused(scene, "[batch, None, 4], got [2, ?, 5]"):
         scene.call(scene.maps, tf.RaggedTensor.from_row_lengths(scene.boxes, [6, 6]))
-    with refused(scene, "[batch, None, 4]", kind=tf.errors.InvalidArgumentError):
+    with refused(scene, "[batch, None, 4]", "3 5", kind=tf.errors.InvalidArgumentError):
         scene.call(scene.maps, tf.ragged.constant([[[1.0, 1, 2]], [[1, 1, 2, 2, 2]]]))

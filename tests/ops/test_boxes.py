@@ -6,16 +6,8 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from tests.ops import scenes
-from tests.ops.scenes import every_mode, every_op
+from tests.ops.scenes import every_mode, every_op, grouped
 from tests.support import running
-
-
-def grouped(variant, counts):
-    """A scene with `counts[n]` boxes on image n, in order, and those boxes without indices."""
-    scene = scenes.make(variant, batch=len(counts), num_boxes=sum(counts))
-    boxes = scene.boxes.copy()
-    boxes[:, 0] = np.repeat(np.arange(len(counts)), counts)
-    return scene.replace(boxes=boxes), boxes[:, 1:]
 
 
 def check(scene, device, mode, call, *boxes):
@@ -140,11 +132,16 @@ def in_format(boxes, box_format, height, width):
         "center_xywh": [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1],
         "rel_xyxy": [x1 / width, y1 / height, x2 / width, y2 / height],
         "rel_yxyx": [y1 / height, x1 / width, y2 / height, x2 / width],
+        "center_yxhw": [(y1 + y2) / 2, (x1 + x2) / 2, y2 - y1, x2 - x1],
+        "rel_xywh": [x1 / width, y1 / height, (x2 - x1) / width, (y2 - y1) / height],
+        "rel_center_xywh": np.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1])
+        / np.float32([[width], [height], [width], [height]]),
     }[box_format.lower()]
     return np.stack([image, *columns], axis=1)
 
 
 FORMATS = ["xyxy", "yxyx", "xywh", "CENTER_XYWH", "rel_xyxy", "Rel_YXYX"]
+FORMATS += ["center_yxhw", "rel_xywh", "rel_center_xywh"]
 
 
 @pytest.mark.parametrize("box_format", FORMATS)
@@ -159,6 +156,18 @@ def test_box_format(variant, box_format, device):
         return scene.call(maps, boxes, box_format=box_format, **kwargs)
 
     check(scene, device, "eager", call, in_format(scene.boxes, box_format, 16, 32))
+
+
+@pytest.mark.parametrize("box_format", FORMATS)
+def test_formats_are_those_of_keras(box_format):
+    keras = pytest.importorskip("keras", "3.8")
+    scene = scenes.make("align", size=(8, 16))
+    sizes = {"height": 16, "width": 32}
+    ours = in_format(scene.boxes, box_format, **sizes)[:, 1:]
+    theirs = keras.utils.bounding_boxes.convert_format(
+        scene.boxes[:, 1:], "xyxy", box_format, **sizes
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 @pytest.mark.parametrize("box_format", FORMATS)

@@ -102,7 +102,7 @@ def test_autograph_leaves_the_library_alone(variant, monkeypatch):
     callers = []
     monkeypatch.setattr(api, "extract", lambda *_, **__: callers.append(sys._getframe(1).f_code))
     tf.function(scene.call).get_concrete_function(scene.maps, scene.boxes)
-    assert callers == [getattr(api, scene.op).__code__]
+    assert callers == [getattr(api, scene.op).__wrapped__.__code__]
 
 
 def test_name():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.portable import arithmetic, boxes
+from tensorflow_roi_pooling.python.portable import arithmetic, levels
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 MODES = pytest.mark.parametrize("jit_compile", [False, True], ids=["grappler", "xla"])
@@ -46,7 +46,7 @@ def test_halves_round_away_from_zero():
 
 
 def test_levels_change_just_below_each_threshold():
-    spec = RoiSpec("multilevel_roi_align", 1, 1, finest_stride=4)
+    spec = RoiSpec("multilevel_roi_align", 1, 1, strides=(4, 8, 16, 32))
     sides = [0, 111.99, 112 * (1 - 3e-7), 112, 223.999, 224, 448, 1e30, -224]
-    pairs = tf.constant([[*sides, -500], [*sides, 500]])
-    assert boxes.choose_maps(spec, 4, pairs).numpy().tolist() == [0, 0, 1, 1, 1, 2, 3, 3, 2, 0]
+    areas = tf.constant([*sides, -500]) * tf.constant([*sides, 500])
+    assert levels.choose_maps(spec, 4, areas).numpy().tolist() == [0, 0, 1, 1, 1, 2, 3, 3, 2, 0]

@@ -166,16 +166,9 @@ def test_the_graph_does_not_grow_with_the_boxes():
     assert count_nodes(1_000_000) == count_nodes(2000) < 1000
 
 
-def test_shapes_are_checked_at_run_time():
+def test_ranks_may_be_unknown():
     problem = cases.make("align")
     signature = [tf.TensorSpec(None), tf.TensorSpec(None)]
     call = tf.function(lambda x, boxes: problem.call([x], boxes), signature, autograph=False)
-    features, corners = problem.maps[0], problem.boxes[:, 1:]
-    assert call(features, corners[:8].reshape(2, 4, 4)).shape == (2, 4, 3, 2, 12)
-    for boxes, words in [
-        (corners, "box_indices"),
-        (corners.reshape(3, 3, 4), "same batch size"),
-        (np.zeros((2, 7), np.float32), "coordinates|box_indices"),
-    ]:
-        with pytest.raises(tf.errors.InvalidArgumentError, match=f"roi_align: .*({words})"):
-            call(features, boxes)
+    np.testing.assert_allclose(call(problem.maps[0], problem.boxes), problem.expected(), atol=1e-5)
+    assert call(problem.maps[0], problem.boxes[:8, 1:].reshape(2, 4, 4)).shape == (2, 4, 3, 2, 12)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from tensorflow_roi_pooling.python import portable
-from tensorflow_roi_pooling.python.spec import RoiSpec
+from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 from tests.portable import cases
 from tests.support import oracle
 
@@ -63,7 +63,9 @@ def test_bins_may_span_blocks(method, lanes):
     boxes = np.float32([[0, 0, 0, 6, 5], [-1, 0, 0, 6, 5], [0, 1, 1, 2, 3]])
     spec = RoiSpec(method, 1, 2)
     call = cases.output_and_gradients(
-        lambda maps, boxes: portable.Extraction(spec, maps, boxes, None, lambda *_: lanes).output()
+        lambda maps, boxes: portable.Extraction(
+            spec, maps, Boxes(tf.constant(boxes)), False, lambda *_: lanes
+        ).output()
     )
     upstream = np.ones((3, 1, 2, 2), np.float32)
     output, (grad,) = call([tf.constant(features)], boxes, upstream)
@@ -112,6 +114,9 @@ def test_a_huge_maximum_finds_the_samples_in_the_map():
         ("center_xywh", [6, 3, 8, 4]),
         ("rel_xyxy", [1 / 16, 1 / 16, 5 / 16, 5 / 16]),
         ("rel_yxyx", [1 / 16, 1 / 16, 5 / 16, 5 / 16]),
+        ("center_yxhw", [3, 6, 4, 8]),
+        ("rel_xywh", [1 / 16, 1 / 16, 4 / 16, 4 / 16]),
+        ("rel_center_xywh", [3 / 16, 3 / 16, 4 / 16, 4 / 16]),
     ],
 )
 def test_box_formats(box_format, box):

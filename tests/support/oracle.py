@@ -66,11 +66,12 @@ def evaluate(op, features, boxes, grad_output, output_size, **kwargs):
         if image not in range(batch) or not np.all(np.isfinite(box)):
             output[k] = np.nan
             continue
-        level, scale = _level_and_scale(box, kwargs)
+        level, (scale_y, scale_x) = _level_and_scale(k, box, kwargs)
+        scales = [scale_x, scale_y] * 2
         _, height, width, _ = maps[level].shape
         plane = maps[level][int(image)].reshape(height * width, channels)
         grad_plane = grads[level][int(image)].reshape(height * width, channels)
-        bins = _bins(op, [value * scale for value in box[:4]] + box[4:], ph, pw, kwargs)
+        bins = _bins(op, [*np.multiply(box[:4], scales), *box[4:]], ph, pw, kwargs)
         for (i, j), sample in bins:
             cells, weights = sample(height, width) if plane.size else (np.empty(0), None)
             if not len(cells):
@@ -103,17 +104,20 @@ def _weigh(weights, values):
     return weights * np.where(weights == 0, 0, values)
 
 
-def _level_and_scale(box, kwargs):
+def level_of(box, strides, canonical_size=224, canonical_level=4, **_):
+    """The index of an xyxy box's map."""
+    area = f32(box[2] - box[0]) * f32(box[3] - box[1])
+    if not area > 0:
+        return 0
+    reach = (f32(canonical_level) + np.log2(np.sqrt(area) / f32(canonical_size))) + f32(1e-6)
+    return sum(int(f32(np.log2(stride)) <= reach) for stride in strides[1:])
+
+
+def _level_and_scale(row, box, kwargs):
     if "strides" not in kwargs:
-        return 0, f32(kwargs.get("spatial_scale", 1))
-    strides = kwargs["strides"]
-    area = (box[2] - box[0]) * (box[3] - box[1])
-    index = 0
-    if area > 0:
-        ratio = np.sqrt(area) / f32(kwargs.get("canonical_size", 224))
-        level = np.floor((f32(kwargs.get("canonical_level", 4)) + np.log2(ratio)) + f32(1e-6))
-        index = int(np.clip(level - np.log2(strides[0]), 0, len(strides) - 1))
-    return index, f32(1 / strides[index])
+        return 0, np.broadcast_to(f32(kwargs.get("spatial_scale", 1)), 2)
+    index = kwargs["levels"][row] if "levels" in kwargs else level_of(box, **kwargs)
+    return index, [f32(1 / kwargs["strides"][index])] * 2
 
 
 def _bins(op, box, ph, pw, kwargs):

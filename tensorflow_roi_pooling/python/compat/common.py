@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.ops.shapes import describe
+from tensorflow_roi_pooling.python.checks import describe
 
 MAX_INT32 = 2**31 - 1
 

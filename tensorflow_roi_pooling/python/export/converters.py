@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.compat.v1 import MetaGraphDef, NodeDef
 
 from tensorflow_roi_pooling.python.export import graphs, replacements, saved_model
 from tensorflow_roi_pooling.python.export.replacements import Tensors
 from tensorflow_roi_pooling.python.portable.sweep import MAX_LANES
+from tensorflow_roi_pooling.python.private import SavedModel
 
 _CALL_BOUNDARIES = ("_XlaMustCompile", "_noinline")
 

@@ -4,11 +4,9 @@ import copy
 from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import NameAttrList
-from tensorflow.core.framework.function_pb2 import FunctionDef
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.python.framework import op_def_registry
+from tensorflow.compat.v1 import GraphDef, NameAttrList, NodeDef
+
+from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 _SHAPES = "_output_shapes"
 
@@ -105,7 +103,7 @@ class Body:
 
 def _first_position(node: NodeDef, output_name: str) -> int | None:
     """Where a named output starts among the node's tensors, or None if that is not plain."""
-    definition = op_def_registry.get(node.op)
+    definition = find_op_def(node.op)
     for position, output in enumerate(definition.output_arg if definition else ()):
         if output.name == output_name:
             return position

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.python.export import (
     converters,
@@ -19,6 +18,7 @@ from tensorflow_roi_pooling.python.export import (
 )
 from tensorflow_roi_pooling.python.export.errors import ExportError
 from tensorflow_roi_pooling.python.export.replacements import Tensors
+from tensorflow_roi_pooling.python.private import SavedModel
 
 OPSET = 18
 

@@ -14,10 +14,10 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.export.replacements import Call
-from tensorflow_roi_pooling.python.portable.boxes import Regions, locate
+from tensorflow_roi_pooling.python.methods import Grid
+from tensorflow_roi_pooling.python.portable.boxes import Regions, place
 from tensorflow_roi_pooling.python.portable.extraction import shape_output
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
-from tensorflow_roi_pooling.python.portable.table import build_table
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 CARRIER_OP = "PyFunc"
@@ -28,16 +28,16 @@ _MAX_SAMPLES = 2.0**22  # It tabulates all the samples of a box, in 32 bytes eac
 
 def has_node(call: Call) -> bool:
     """ONNX's max mode is another function, and its geometry would be float64 for float64 maps."""
-    is_average = (
-        call.spec.method in ("roi_align", "multilevel_roi_align") and call.spec.mode == "avg"
-    )
-    return (is_average or call.spec.method == "roi_pooling") and call.maps[0].dtype != tf.float64
+    spec = call.spec
+    if spec.kind.position_sensitive or call.maps[0].dtype == tf.float64:
+        return False
+    return spec.kind.grid is (Grid.CELLS if spec.is_maximum else Grid.SAMPLES)
 
 
 def extract(call: Call) -> tf.Tensor:
     """The forward pass, with one ONNX node for each map."""
     spec = call.spec
-    regions = locate(spec, build_table(spec, call.maps), call.boxes, call.box_indices)
+    _, regions = place(spec, call.maps, call.boxes)
     reads, is_nan = _triage(spec, regions)
     corners = tf.transpose(tf.gather(tf.concat([regions.near, regions.far], 0), [1, 0, 3, 2]))
     channels = sizes_of(call.maps[0], 4)[3]
@@ -57,7 +57,7 @@ def extract(call: Call) -> tf.Tensor:
         position, last = tf.where(is_here, counted, position), counted[-1]
     position = regions.slots.trim(position)
     output = tf.transpose(tf.gather(tf.concat(crops, 0), position), [0, 2, 3, 1])
-    return shape_output(spec, tf.cast(output, call.maps[0].dtype), call.boxes)
+    return shape_output(spec, tf.cast(output, call.maps[0].dtype), call.boxes.coordinates)
 
 
 def unpack(graph: Any, node: Any, name: str, arguments: Any) -> None:
@@ -72,7 +72,7 @@ def unpack(graph: Any, node: Any, name: str, arguments: Any) -> None:
 def _triage(spec: RoiSpec, regions: Regions) -> tuple[tf.Tensor, tf.Tensor]:
     """Which boxes go to a node, and which give NaN. The rest give zeros."""
     reads = regions.live
-    if spec.method == "roi_pooling":
+    if spec.kind.grid is Grid.CELLS:
         extent = tf.maximum(tf.abs(regions.near), tf.abs(regions.far))
         fits = tf.reduce_max(extent, 0) <= _MAX_POOLING_CORNER
     elif spec.sampling_ratio > 0:
@@ -89,7 +89,7 @@ def _triage(spec: RoiSpec, regions: Regions) -> tuple[tf.Tensor, tf.Tensor]:
 def _node(spec: RoiSpec, planes: tf.Tensor, corners: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
     """Pools channels-first maps. Corners are in cells already."""
     description: tuple[str, dict[str, Any]]
-    if spec.method == "roi_pooling":
+    if spec.kind.grid is Grid.CELLS:
         inputs = [planes, tf.concat([tf.cast(images[:, None], tf.float32), corners], 1)]
         description = "MaxRoiPool", {"pooled_shape": [spec.output_height, spec.output_width]}
     else:

@@ -7,34 +7,25 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.python import portable
 from tensorflow_roi_pooling.python.export import graphs
-from tensorflow_roi_pooling.python.ops import box_assertions
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS
+from tensorflow_roi_pooling.python.ops import raw
 from tensorflow_roi_pooling.python.portable.sweep import LanePolicy, default_lanes
-from tensorflow_roi_pooling.python.spec import RoiSpec
+from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 Tensors = Sequence[tf.Tensor]
 
 _ROI_ATTRIBUTES = {
     *RoiSpec._fields,
+    *raw.OPTIONAL_INPUT_TYPES,
     "N",
     "T",
-    "Tindices",
-    "Tmask",
-    "Tlevels",
     "Twinners",
     "validate_boxes",
 }
-_METHODS = (
-    "roi_pooling",
-    "roi_align",
-    "multilevel_roi_align",
-    "roi_align_rotated",
-    "ps_roi_pooling",
-    "ps_roi_align",
-)
 
 
 class Call(NamedTuple):
@@ -43,30 +34,30 @@ class Call(NamedTuple):
     node: NodeDef
     spec: RoiSpec
     maps: list[tf.Tensor]
-    boxes: tf.Tensor
-    box_indices: tf.Tensor | None
+    boxes: Boxes
     rest: list[tf.Tensor]
     choose_lanes: LanePolicy
 
     def extraction(self) -> portable.Extraction:
-        boxes = self.boxes
-        if "validate_boxes" in self.node.attr and self.node.attr["validate_boxes"].b:
-            boxes = box_assertions.checked_boxes(self.spec, self.maps[0], boxes, self.box_indices)
-        return portable.Extraction(self.spec, self.maps, boxes, self.box_indices, self.choose_lanes)
+        validate = "validate_boxes" in self.node.attr and self.node.attr["validate_boxes"].b
+        return portable.Extraction(self.spec, self.maps, self.boxes, validate, self.choose_lanes)
 
 
 def read_call(node: NodeDef, inputs: Tensors, choose_lanes: LanePolicy = default_lanes) -> Call:
     """Raises ValueError for a node that a later release of this library wrote."""
-    unknown = [name for name in node.attr if name[0] != "_" and name not in _ROI_ATTRIBUTES]
     values = {name: _value(node.attr[name]) for name in RoiSpec._fields if name in node.attr}
-    spec = RoiSpec(**values)
-    if unknown or spec.method not in _METHODS:
-        what = f"attribute {unknown[0]}" if unknown else f"method {spec.method}"
-        raise ValueError(f"its {what} needs a later release of tensorflow_roi_pooling")
-    num_maps = node.attr["N"].i
-    boxes, *rest = inputs[num_maps:]
-    box_indices = rest.pop(0) if _dtypes(node, "Tindices") else None
-    return Call(node, spec, list(inputs[:num_maps]), boxes, box_indices, rest, choose_lanes)
+    spec = RoiSpec.from_attributes(values)
+    unknown = [
+        f"attribute {name}" for name in node.attr if name[0] != "_" and name not in _ROI_ATTRIBUTES
+    ]
+    for name, table in (("method", METHODS), ("box_format", BOX_FORMATS)):
+        if getattr(spec, name) not in table:
+            unknown.append(f"{name} {getattr(spec, name)}")
+    if unknown:
+        raise ValueError(f"its {unknown[0]} needs a later release of tensorflow_roi_pooling")
+    counts = [len(_dtypes(node, name)) for name in raw.OPTIONAL_INPUT_TYPES]
+    regions, maps, rest = raw.sort_operands(spec, node.attr["N"].i, counts, inputs)
+    return Call(node, spec, maps, regions.as_boxes(), rest, choose_lanes)
 
 
 def input_dtypes(node: NodeDef) -> list[tf.DType]:
@@ -77,7 +68,8 @@ def input_dtypes(node: NodeDef) -> list[tf.DType]:
     maps = [tf.int32] if node.op == "TfRoiFeatureGrad" else dtype
     grad = dtype if node.op.endswith("Grad") else []
     winners = _dtypes(node, "Twinners") if node.op in ("TfRoiSelect", "TfRoiFeatureGrad") else []
-    return [*maps * node.attr["N"].i, tf.float32, *_dtypes(node, "Tindices"), *grad, *winners]
+    per_box = [dtype for name in raw.OPTIONAL_INPUT_TYPES for dtype in _dtypes(node, name)]
+    return [*maps * node.attr["N"].i, tf.float32, *per_box, *grad, *winners]
 
 
 def compute(node: NodeDef, inputs: Tensors, choose_lanes: LanePolicy = default_lanes) -> Tensors:
@@ -92,10 +84,8 @@ def compute(node: NodeDef, inputs: Tensors, choose_lanes: LanePolicy = default_l
 
 
 def _value(attribute: Any) -> Any:
-    if attribute.WhichOneof("value") in ("list", None):
-        return tuple(attribute.list.f)
-    value = getattr(attribute, attribute.WhichOneof("value"))
-    return value.decode() if isinstance(value, bytes) else value
+    field = attribute.WhichOneof("value")
+    return attribute.list.f if field in ("list", None) else getattr(attribute, field)
 
 
 def _dtypes(node: NodeDef, name: str) -> list[tf.DType]:
@@ -132,9 +122,9 @@ def _feature_grad(call: Call) -> Tensors:
 
 def _box_grad(call: Call) -> Tensors:
     with tf.GradientTape() as tape:
-        tape.watch(call.boxes)
+        tape.watch(call.boxes.coordinates)
         output = _linear(call._replace(spec=call.spec._replace(box_gradients=True)), [])
-    return [tape.gradient(output, call.boxes, call.rest[0])]
+    return [tape.gradient(output, call.boxes.coordinates, call.rest[0])]
 
 
 _ROI_OPS: dict[str, Callable[[Call], Tensors]] = {

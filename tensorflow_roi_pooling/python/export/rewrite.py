@@ -7,14 +7,12 @@ the object graph stay valid as they are.
 from collections.abc import Callable, Collection
 
 import tensorflow as tf
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.python.framework import op_def_registry
+from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NodeDef
 
 from tensorflow_roi_pooling.python.export import graphs, replacements
 from tensorflow_roi_pooling.python.export.errors import ExportError
 from tensorflow_roi_pooling.python.export.replacements import Tensors
+from tensorflow_roi_pooling.python.private import find_op_def
 
 Compute = Callable[[NodeDef, Tensors], Tensors]
 
@@ -31,7 +29,7 @@ def _check_ops(graph: GraphDef, keep_ops: Collection[str]) -> None:
             continue
         if node.op in _PYTHON_OPS:
             raise refusal(node, "it calls Python, which a saved model does not hold")
-        is_xla = node.op.startswith("Xla") and op_def_registry.get(node.op)
+        is_xla = node.op.startswith("Xla") and find_op_def(node.op)
         if not (hasattr(tf.raw_ops, node.op) or is_xla):
             raise refusal(
                 node,
@@ -138,6 +136,6 @@ def _list_ops(meta: MetaGraphDef) -> None:
     listed = meta.meta_info_def.stripped_op_list.op
     known = {definition.name: definition for definition in listed}
     used = sorted({node.op for node in graphs.all_nodes(meta.graph_def)})
-    definitions = [known.get(name) or op_def_registry.get(name) for name in used]
+    definitions = [known.get(name) or find_op_def(name) for name in used]
     updated = type(meta.meta_info_def.stripped_op_list)(op=filter(None, definitions))
     meta.meta_info_def.stripped_op_list.CopyFrom(updated)

@@ -4,11 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.saved_model import fingerprinting_utils, loader_impl
+from tensorflow.compat.v1 import MetaGraphDef
 
 from tensorflow_roi_pooling.python.export.errors import ExportError
+from tensorflow_roi_pooling.python.private import SavedModel, parse_saved_model, write_fingerprint
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _FINGERPRINT_FILE = "fingerprint.pb"
@@ -32,7 +31,7 @@ def read(folder: Path) -> SavedModel:
             "Write one with model.export() or tf.saved_model.save()"
         )
     try:
-        model = loader_impl.parse_saved_model(str(folder))
+        model = parse_saved_model(str(folder))
     except OSError as error:
         raise ExportError(f"{folder} is damaged: {error}") from error
     if not model.meta_graphs:
@@ -54,7 +53,7 @@ def write(model: SavedModel, source: Path, target: Path) -> None:
             shutil.copyfile(path, target / name)
     (target / _GRAPH_FILES[0]).write_bytes(model.SerializeToString(deterministic=True))
     if (source / _FINGERPRINT_FILE).exists():
-        fingerprinting_utils.write_fingerprint(str(target))
+        write_fingerprint(str(target))
 
 
 def choose_signatures(model: SavedModel, wanted: str | None) -> tuple[MetaGraphDef, list[str]]:

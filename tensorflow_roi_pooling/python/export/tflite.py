@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.compat.v1 import MetaGraphDef
 
 from tensorflow_roi_pooling.python.export import converters, replacements, rewrite, saved_model
 from tensorflow_roi_pooling.python.export.errors import ExportError
+from tensorflow_roi_pooling.python.private import SavedModel
 
 
 def write(model: SavedModel, source: Path, target: Path, signature: str | None) -> None:

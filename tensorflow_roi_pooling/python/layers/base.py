@@ -1,14 +1,16 @@
 """What the RoI layers share: their config, their dtypes and their output shapes."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.layers import symbolic
-from tensorflow_roi_pooling.python.ops import arguments
+from tensorflow_roi_pooling.python.ops import arguments, tensors
+from tensorflow_roi_pooling.python.spec import RoiSpec
 
 
 class RoILayer(keras.layers.Layer):
@@ -16,7 +18,7 @@ class RoILayer(keras.layers.Layer):
 
     Args:
         output_size: An int or `(height, width)`.
-        spec_options: The function's own keywords that are fields of `RoiSpec`.
+        spec_options: The function's own keywords, which the table of methods lists.
         box_format, implementation, validate_boxes: As in the function.
         data_format: As in the function. None follows `keras.config.image_data_format()`.
         **kwargs: Those of every Keras layer, such as `name` and `dtype`.
@@ -44,8 +46,13 @@ class RoILayer(keras.layers.Layer):
         method = type(self)._function.__name__
         super().__init__(name=name or _unique_name(method), **kwargs)
         self.autocast = False  # Keras would narrow the boxes along with the features.
-        self._allow_non_tensor_positional_args = True  # Boxes may be nested lists.
+        private.allow_lists_as_arguments(self)  # Boxes may be nested lists.
 
+        if tensors.holds_tensor(scale := spec_options.get("spatial_scale")):
+            raise TypeError(
+                f"{method}: a layer's own spatial_scale must be numbers, got {scale!r}. "
+                "A tensor goes to the layer's call."
+            )
         spec = arguments.make_spec(method, output_size, box_format=box_format, **spec_options)
         if data_format is None:
             data_format = keras.config.image_data_format()
@@ -54,16 +61,25 @@ class RoILayer(keras.layers.Layer):
         self._option_names: tuple[str, ...] = ()
         self._store(
             output_size=(spec.output_height, spec.output_width),
-            **{option: getattr(spec, option) for option in spec_options},
+            **{option: _stored_value(spec, option) for option in spec.kind.options},
             box_format=spec.box_format,
             data_format=data_format,
             implementation=implementation,
             validate_boxes=arguments.check_flag(method, "validate_boxes", validate_boxes),
         )
 
-    def call(self, features: Any, boxes: Any, box_indices: Any = None) -> Any:
-        """Pools `boxes` from `features`. Both take every form that the function takes."""
-        return self._extract(features, boxes, box_indices=box_indices)
+    def call(
+        self,
+        features: Any,
+        boxes: Any,
+        box_indices: Any = None,
+        box_mask: Any = None,
+        spatial_scale: Any = None,
+    ) -> Any:
+        """Takes every form that the function takes. `spatial_scale` overrides the layer's own."""
+        return self._extract(
+            features, boxes, box_indices=box_indices, box_mask=box_mask, spatial_scale=spatial_scale
+        )
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         return symbolic.infer_outputs(self.call, args, kwargs)
@@ -96,7 +112,8 @@ class RoILayer(keras.layers.Layer):
     def _extract(self, features: Any, boxes: Any, **call_options: Any) -> Any:
         self._warn_if_narrowed(boxes)
         features = tf.nest.map_structure(self._to_compute_dtype, features)
-        return type(self)._function(features, boxes, **{**self._options(), **call_options})
+        given = {name: value for name, value in call_options.items() if value is not None}
+        return type(self)._function(features, boxes, **{**self._options(), **given})
 
     def _to_compute_dtype(self, value: Any) -> Any:
         if tf.is_tensor(value) and tf.as_dtype(value.dtype).is_floating:
@@ -104,7 +121,7 @@ class RoILayer(keras.layers.Layer):
         return value
 
     def _warn_if_narrowed(self, boxes: Any) -> None:
-        for part in tf.nest.flatten(boxes):
+        for part in tf.nest.flatten(boxes.get("boxes") if isinstance(boxes, Mapping) else boxes):
             if tf.is_tensor(part) and part.dtype in (tf.float16, tf.bfloat16):
                 warnings.warn(
                     f"{type(self).__name__} got {part.dtype.name} boxes, which have already lost "
@@ -115,6 +132,15 @@ class RoILayer(keras.layers.Layer):
                     stacklevel=2,
                 )
                 return
+
+
+def _stored_value(spec: RoiSpec, option: str) -> Any:
+    """A keyword as it was checked, in a form that a config can hold."""
+    if option == "spatial_scale" and spec.spatial_scale_x:
+        return spec.scales
+    if option == "strides":
+        return tuple(int(stride) if stride.is_integer() else stride for stride in spec.strides)
+    return getattr(spec, option)
 
 
 def _unique_name(method: str) -> str:

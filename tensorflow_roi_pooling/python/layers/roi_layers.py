@@ -4,13 +4,13 @@
 keyword a default.
 """
 
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 
 from tensorflow_roi_pooling.python.layers.base import RoILayer
-from tensorflow_roi_pooling.python.ops import api, arguments, inputs
+from tensorflow_roi_pooling.python.ops import api, arguments, pyramid
 
 _register = keras.saving.register_keras_serializable("tensorflow_roi_pooling")
 
@@ -19,7 +19,7 @@ _register = keras.saving.register_keras_serializable("tensorflow_roi_pooling")
 class RoIPooling(RoILayer):
     """`roi_pooling` as a layer: `RoIPooling(7, spatial_scale=1 / 16)(features, boxes)`.
 
-    It takes the function's keywords, but `box_indices` goes to the call.
+    It takes the function's keywords, but `box_indices` and `box_mask` go to the call.
     """
 
     _function = api.roi_pooling
@@ -28,7 +28,7 @@ class RoIPooling(RoILayer):
         self,
         output_size: api.OutputSize,
         *,
-        spatial_scale: float = 1.0,
+        spatial_scale: float | Sequence[float] = 1.0,
         return_argmax: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -42,7 +42,7 @@ class RoIPooling(RoILayer):
 class RoIAlign(RoILayer):
     """`roi_align` as a layer: `RoIAlign(7, spatial_scale=1 / 16)(features, boxes)`.
 
-    It takes the function's keywords, but `box_indices` goes to the call.
+    It takes the function's keywords, but `box_indices` and `box_mask` go to the call.
     """
 
     _function = api.roi_align
@@ -51,7 +51,7 @@ class RoIAlign(RoILayer):
         self,
         output_size: api.OutputSize,
         *,
-        spatial_scale: float = 1.0,
+        spatial_scale: float | Sequence[float] = 1.0,
         sampling_ratio: int = 0,
         aligned: bool = True,
         mode: str = "avg",
@@ -72,8 +72,8 @@ class RoIAlign(RoILayer):
 class MultilevelRoIAlign(RoILayer):
     """`multilevel_roi_align` as a layer: `MultilevelRoIAlign(7, strides=[4, 8])([p2, p3], boxes)`.
 
-    It takes the function's keywords, but `box_indices` goes to the call. So may `image_size`, where
-    it varies.
+    It takes the function's keywords, but `box_indices`, `box_mask` and `levels` go to the call. So
+    may `image_size`, where it varies.
     """
 
     _function = api.multilevel_roi_align
@@ -82,7 +82,7 @@ class MultilevelRoIAlign(RoILayer):
         self,
         output_size: api.OutputSize,
         *,
-        strides: Sequence[int],
+        strides: api.Strides,
         canonical_size: float = 224,
         canonical_level: int = 4,
         sampling_ratio: int = 0,
@@ -92,7 +92,9 @@ class MultilevelRoIAlign(RoILayer):
         image_size: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
+        method = "multilevel_roi_align"
         options = {
+            "strides": pyramid.list_strides(method, strides),
             "canonical_size": canonical_size,
             "canonical_level": canonical_level,
             "sampling_ratio": sampling_ratio,
@@ -101,23 +103,29 @@ class MultilevelRoIAlign(RoILayer):
             "box_gradients": box_gradients,
         }
         super().__init__(output_size, options, **kwargs)
-        method = "multilevel_roi_align"
-        count = len(strides) if isinstance(strides, Sized) else 1
-        finest = arguments.finest_stride(method, strides, count)
+        if isinstance(strides, Mapping):
+            self.strides = pyramid.strides_by_key(method, strides)
         self._store(
-            strides=tuple(finest << level for level in range(count)),
-            image_size=None if image_size is None else _fixed_image_size(method, image_size),
+            image_size=None if image_size is None else _fixed_image_size(method, image_size)
         )
 
-    def call(
-        self, features: Any, boxes: Any, box_indices: Any = None, image_size: Any = None
+    def call(  # type: ignore[override]
+        self,
+        features: Any,
+        boxes: Any,
+        box_indices: Any = None,
+        image_size: Any = None,
+        box_mask: Any = None,
+        levels: Any = None,
     ) -> Any:
         """Pools `boxes` from a list or dict of maps. `image_size` overrides the layer's own."""
         return self._extract(
-            inputs.list_pyramid("multilevel_roi_align", features),
+            features,
             boxes,
             box_indices=box_indices,
-            image_size=self.image_size if image_size is None else image_size,
+            image_size=image_size,
+            box_mask=box_mask,
+            levels=levels,
         )
 
     def _infer_from_shapes(self, *tensors: Any) -> Any:
@@ -128,7 +136,7 @@ class MultilevelRoIAlign(RoILayer):
 class RoIAlignRotated(RoILayer):
     """`roi_align_rotated` as a layer: `RoIAlignRotated(7)(features, boxes)`.
 
-    It takes the function's keywords, but `box_indices` goes to the call.
+    It takes the function's keywords, but `box_indices` and `box_mask` go to the call.
     """
 
     _function = api.roi_align_rotated
@@ -137,7 +145,7 @@ class RoIAlignRotated(RoILayer):
         self,
         output_size: api.OutputSize,
         *,
-        spatial_scale: float = 1.0,
+        spatial_scale: float | Sequence[float] = 1.0,
         sampling_ratio: int = 0,
         aligned: bool = True,
         clockwise: bool = False,
@@ -156,13 +164,17 @@ class RoIAlignRotated(RoILayer):
 class PSRoIPooling(RoILayer):
     """`ps_roi_pooling` as a layer: `PSRoIPooling(7, spatial_scale=1 / 16)(features, boxes)`.
 
-    It takes the function's keywords, but `box_indices` goes to the call.
+    It takes the function's keywords, but `box_indices` and `box_mask` go to the call.
     """
 
     _function = api.ps_roi_pooling
 
     def __init__(
-        self, output_size: api.OutputSize, *, spatial_scale: float = 1.0, **kwargs: Any
+        self,
+        output_size: api.OutputSize,
+        *,
+        spatial_scale: float | Sequence[float] = 1.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(output_size, {"spatial_scale": spatial_scale}, **kwargs)
 
@@ -171,7 +183,7 @@ class PSRoIPooling(RoILayer):
 class PSRoIAlign(RoILayer):
     """`ps_roi_align` as a layer: `PSRoIAlign(7, spatial_scale=1 / 16)(features, boxes)`.
 
-    It takes the function's keywords, but `box_indices` goes to the call.
+    It takes the function's keywords, but `box_indices` and `box_mask` go to the call.
     """
 
     _function = api.ps_roi_align
@@ -180,7 +192,7 @@ class PSRoIAlign(RoILayer):
         self,
         output_size: api.OutputSize,
         *,
-        spatial_scale: float = 1.0,
+        spatial_scale: float | Sequence[float] = 1.0,
         sampling_ratio: int = 0,
         **kwargs: Any,
     ) -> None:

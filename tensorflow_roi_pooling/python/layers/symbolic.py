@@ -29,7 +29,7 @@ def from_shapes(shapes: Any, dtype: str) -> Any:
     if shapes is None:
         return None
     if isinstance(shapes, Mapping):
-        shapes = list(shapes.values())
+        return {key: from_shapes(shape, dtype) for key, shape in shapes.items()}
     if any(isinstance(item, (list, tuple, tf.TensorShape)) for item in shapes):
         return [from_shapes(shape, dtype) for shape in shapes]
     return keras.KerasTensor(tuple(shapes), dtype)

@@ -1,25 +1,34 @@
-"""The six public RoI functions."""
+"""The public RoI functions."""
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
-from tensorflow.python.autograph.impl.api import autograph_artifact
+import tensorflow as tf
 
-from tensorflow_roi_pooling.python.ops import arguments, inputs
-from tensorflow_roi_pooling.python.ops.extract import extract
+from tensorflow_roi_pooling.python import private
+from tensorflow_roi_pooling.python.ops import arguments, pyramid
+from tensorflow_roi_pooling.python.ops.extract import choose_levels, extract
+from tensorflow_roi_pooling.python.spec import Boxes
 
-OutputSize = int | Sequence[int]
+OutputSize: TypeAlias = int | Sequence[int] | tf.Tensor
+Scale: TypeAlias = float | Sequence[float] | tf.Tensor
+Strides: TypeAlias = Sequence[float] | Mapping[Any, float]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _SHARED_DOCS = {
     "features": """features: `[N, H, W, C]`, in float16, bfloat16, float32 or float64.""",
     "boxes": """boxes: Boxes in image units. One of: `[K, 5]`, an image index and then the box;
-            `[K, 4]` with `box_indices`; `[N, R, 4]`; a `RaggedTensor` `[N, None, 4]`; or a list of
-            N tensors or arrays `[R_i, 4]`. Image index -1 is padding and gives zeros. A NaN or
-            infinite coordinate gives NaN for that box.
-        output_size: The bins in each box, `ph` by `pw`: an int or `(height, width)`.""",
-    "spatial_scale": """spatial_scale: Map cells per image unit, such as 1 / 16.""",
+            `[K, 4]` with `box_indices`; `[N, R, 4]`; a `RaggedTensor` `[N, None, 4]`; a list of
+            N tensors or arrays `[R_i, 4]`; or Keras's dict of "boxes" and "labels". An image index
+            or a label of -1 is padding and gives zeros. A NaN or infinite coordinate gives NaN for
+            that box.
+        output_size: The bins in each box, `ph` by `pw`: an int or `(height, width)`. A tensor's
+            value must be known at trace time.""",
+    "spatial_scale": """spatial_scale: Map cells per image unit, such as 1 / 16, or
+            `(scale_y, scale_x)`. It may be a tensor, which gets no gradient.""",
     "sampling_ratio": """sampling_ratio: Samples per bin along each axis. 0 or -1 takes as many as
             the bin is cells long, rounded up.""",
     "aligned": """aligned: True shifts boxes by half a cell, so that cell `i` covers `[i, i + 1)`.
@@ -27,13 +36,15 @@ _SHARED_DOCS = {
     "mode": """mode: "avg" or "max", of each bin's samples.
         box_gradients: Whether box coordinates get a gradient. Needs `mode="avg"`.""",
     "keywords": """box_indices: int32 or int64 `[K]`, each box's image. Not needed if N is 1.
-        box_format: "xyxy", "yxyx", "xywh", "center_xywh", "rel_xyxy" or "rel_yxyx". Relative
-            boxes are fractions of the map, whatever `spatial_scale` is.
+        box_mask: bool, in the boxes' shape without their last axis. False marks padding.
+        box_format: "xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw", "rel_xyxy", "rel_yxyx",
+            "rel_xywh" or "rel_center_xywh". Relative boxes are fractions of the map, whatever
+            `spatial_scale` is.
         data_format: "channels_last" ("NHWC") or "channels_first" ("NCHW"), for the features
             and the output.
         implementation: "native" (compiled kernels), "portable" (stock TensorFlow ops), or "auto",
             which is native wherever that is loaded.
-        validate_boxes: Whether a bad image index or a non-finite coordinate raises
+        validate_boxes: Whether a bad image index, level or coordinate raises
             `InvalidArgumentError` on every device, outside XLA. It makes a GPU wait.
         name: A name scope for the ops.""",
     "output": """`[K, ph, pw, C]` in the features' dtype and the boxes' order. `[N, R, 4]` boxes
@@ -42,11 +53,20 @@ _SHARED_DOCS = {
 
 
 def _public(function: _Function) -> _Function:
-    """Fills in the docstring, and keeps AutoGraph from slowly rewriting the whole library."""
+    """Fills in the docstring, and lets tf_keras call the function on its symbolic tensors."""
     if function.__doc__:
         function.__doc__ = function.__doc__.format(**_SHARED_DOCS)
-    autograph_artifact(function)  # Unlike do_not_convert, it adds no wrapper to an eager call.
-    return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    # Shown the signature, TensorFlow would check each call against it, with worse messages.
+    op = private.like_stock_op(call, f"tensorflow_roi_pooling.{function.__name__}")
+    vars(call)["__signature__"] = inspect.signature(function)
+    # AutoGraph would slowly rewrite the whole library.
+    public = tf.autograph.experimental.do_not_convert(op)
+    vars(public).pop("__signature__", None)
+    return cast(_Function, functools.update_wrapper(public, function))
 
 
 @_public
@@ -55,9 +75,10 @@ def roi_pooling(
     boxes: Any,
     output_size: OutputSize,
     *,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     return_argmax: bool = False,
     box_indices: Any = None,
+    box_mask: Any = None,
     box_format: str = "xyxy",
     data_format: str = "channels_last",
     implementation: str = "auto",
@@ -86,12 +107,12 @@ def roi_pooling(
     return extract(
         spec,
         [features],
-        boxes,
-        box_indices,
+        Boxes(boxes, box_indices, box_mask),
         data_format,
         implementation,
         validate_boxes,
         name,
+        spatial_scale=spatial_scale,
         return_argmax=arguments.check_flag(spec.method, "return_argmax", return_argmax),
     )
 
@@ -102,12 +123,13 @@ def roi_align(
     boxes: Any,
     output_size: OutputSize,
     *,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     sampling_ratio: int = 0,
     aligned: bool = True,
     mode: str = "avg",
     box_gradients: bool = False,
     box_indices: Any = None,
+    box_mask: Any = None,
     box_format: str = "xyxy",
     data_format: str = "channels_last",
     implementation: str = "auto",
@@ -141,7 +163,14 @@ def roi_align(
         box_gradients=box_gradients,
     )
     return extract(
-        spec, [features], boxes, box_indices, data_format, implementation, validate_boxes, name
+        spec,
+        [features],
+        Boxes(boxes, box_indices, box_mask),
+        data_format,
+        implementation,
+        validate_boxes,
+        name,
+        spatial_scale=spatial_scale,
     )
 
 
@@ -151,15 +180,17 @@ def multilevel_roi_align(
     boxes: Any,
     output_size: OutputSize,
     *,
-    strides: Sequence[int],
+    strides: Strides,
     canonical_size: float = 224,
     canonical_level: int = 4,
     sampling_ratio: int = 0,
     aligned: bool = True,
     mode: str = "avg",
     box_gradients: bool = False,
+    levels: Any = None,
     image_size: Any = None,
     box_indices: Any = None,
+    box_mask: Any = None,
     box_format: str = "xyxy",
     data_format: str = "channels_last",
     implementation: str = "auto",
@@ -168,19 +199,22 @@ def multilevel_roi_align(
 ) -> Any:
     """Runs `roi_align` for each box on the map of a feature pyramid that suits its size.
 
-    A map's level is `log2(stride)`. A box takes the level
-    `floor(canonical_level + log2(sqrt(area) / canonical_size))`, or the nearest that is present.
+    A box takes the coarsest map with
+    `log2(stride) <= canonical_level + log2(sqrt(area) / canonical_size)`, or else the finest.
 
     Args:
-        features: A list of 1 to 8 maps `[N, H_i, W_i, C]`, finest first, or a dict in that order.
-            All are float16, bfloat16, float32 or float64.
+        features: 1 to 8 maps `[N, H_i, W_i, C]`, all float16, bfloat16, float32 or float64. A list
+            goes from the finest to the coarsest. A dict is matched to a dict of `strides` by key,
+            or else sorted by size, or where sizes are unknown kept in its order.
         {boxes}
-        strides: Image units per cell of each map: consecutive powers of two.
+        strides: Image units per cell of each map: increasing numbers, or a dict of numbers.
         canonical_size: The side of a square box that just reaches `canonical_level`.
         canonical_level: See above.
         {sampling_ratio}
         {aligned}
         {mode}
+        levels: int32 or int64, in the boxes' shape without their last axis: each box's map,
+            counted from the finest, in place of the rule above. -1 is padding.
         image_size: `(height, width)`, numbers or a tensor. Relative boxes need it, and here are
             fractions of it.
         {keywords}
@@ -189,12 +223,12 @@ def multilevel_roi_align(
         {output}
     """
     method = "multilevel_roi_align"
-    maps = inputs.list_pyramid(method, features)
+    maps, strides = pyramid.arrange(method, features, strides, data_format)
     spec = arguments.make_spec(
         method,
         output_size,
         box_format=box_format,
-        finest_stride=arguments.finest_stride(method, strides, len(maps)),
+        strides=strides,
         canonical_size=canonical_size,
         canonical_level=canonical_level,
         sampling_ratio=sampling_ratio,
@@ -205,8 +239,7 @@ def multilevel_roi_align(
     return extract(
         spec,
         maps,
-        boxes,
-        box_indices,
+        Boxes(boxes, box_indices, box_mask, levels),
         data_format,
         implementation,
         validate_boxes,
@@ -216,16 +249,48 @@ def multilevel_roi_align(
 
 
 @_public
+def assign_levels(
+    boxes: Any,
+    *,
+    strides: Strides,
+    canonical_size: float = 224,
+    canonical_level: int = 4,
+    image_size: Any = None,
+    box_indices: Any = None,
+    box_mask: Any = None,
+    box_format: str = "xyxy",
+    name: str | None = None,
+) -> Any:
+    """Returns the map that `multilevel_roi_align`, given the same arguments, chooses for each box.
+
+    Returns:
+        int32 indices from the finest map, and -1 for padding, which `levels=` takes as they are.
+        They have the boxes' shape without its last axis. A list of boxes gives them end to end.
+    """
+    method = "multilevel_roi_align"
+    spec = arguments.make_spec(
+        method,
+        1,
+        box_format=box_format,
+        strides=pyramid.list_strides(method, strides),
+        canonical_size=canonical_size,
+        canonical_level=canonical_level,
+    )
+    return choose_levels(spec, Boxes(boxes, box_indices, box_mask), image_size, name)
+
+
+@_public
 def roi_align_rotated(
     features: Any,
     boxes: Any,
     output_size: OutputSize,
     *,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     sampling_ratio: int = 0,
     aligned: bool = True,
     clockwise: bool = False,
     box_indices: Any = None,
+    box_mask: Any = None,
     box_format: str = "xyxy",
     data_format: str = "channels_last",
     implementation: str = "auto",
@@ -235,7 +300,7 @@ def roi_align_rotated(
     """Averages bilinear samples in each bin of each rotated box.
 
     A box is `(cx, cy, w, h, angle)`, the angle in radians. So every form of `boxes` below has one
-    more column, and `box_format` stays at its default.
+    more column, `box_format` stays at its default, and `spatial_scale` is one number.
 
     Args:
         {features}
@@ -259,7 +324,14 @@ def roi_align_rotated(
         clockwise=clockwise,
     )
     return extract(
-        spec, [features], boxes, box_indices, data_format, implementation, validate_boxes, name
+        spec,
+        [features],
+        Boxes(boxes, box_indices, box_mask),
+        data_format,
+        implementation,
+        validate_boxes,
+        name,
+        spatial_scale=spatial_scale,
     )
 
 
@@ -269,8 +341,9 @@ def ps_roi_pooling(
     boxes: Any,
     output_size: OutputSize,
     *,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     box_indices: Any = None,
+    box_mask: Any = None,
     box_format: str = "xyxy",
     data_format: str = "channels_last",
     implementation: str = "auto",
@@ -295,7 +368,14 @@ def ps_roi_pooling(
         "ps_roi_pooling", output_size, box_format=box_format, spatial_scale=spatial_scale
     )
     return extract(
-        spec, [features], boxes, box_indices, data_format, implementation, validate_boxes, name
+        spec,
+        [features],
+        Boxes(boxes, box_indices, box_mask),
+        data_format,
+        implementation,
+        validate_boxes,
+        name,
+        spatial_scale=spatial_scale,
     )
 
 
@@ -305,9 +385,10 @@ def ps_roi_align(
     boxes: Any,
     output_size: OutputSize,
     *,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     sampling_ratio: int = 0,
     box_indices: Any = None,
+    box_mask: Any = None,
     box_format: str = "xyxy",
     data_format: str = "channels_last",
     implementation: str = "auto",
@@ -337,5 +418,12 @@ def ps_roi_align(
         sampling_ratio=sampling_ratio,
     )
     return extract(
-        spec, [features], boxes, box_indices, data_format, implementation, validate_boxes, name
+        spec,
+        [features],
+        Boxes(boxes, box_indices, box_mask),
+        data_format,
+        implementation,
+        validate_boxes,
+        name,
+        spatial_scale=spatial_scale,
     )

@@ -1,34 +1,44 @@
 """Checks the arguments of an RoI op that are not tensors, and gathers them in a `RoiSpec`."""
 
 import functools
+import itertools
 import numbers
 import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS
+from tensorflow_roi_pooling.python.ops import tensors
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 MAX_OUTPUT_SIZE = 4096
 MAX_SAMPLING_RATIO = 256
 MAX_MAPS = 8
-MAX_STRIDE = 2**30
 MAX_CANONICAL_LEVEL = 64
-BOX_FORMATS = ("xyxy", "yxyx", "xywh", "center_xywh", "rel_xyxy", "rel_yxyx")
 IMPLEMENTATIONS = ("auto", "native", "portable")
 
 _IS_CHANNELS_FIRST = {"channels_last": False, "NHWC": False, "channels_first": True, "NCHW": True}
-_FLOAT32 = np.finfo(np.float32)
+_TINIEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
 def make_spec(method: str, output_size: Any, **options: Any) -> RoiSpec:
-    """Returns the checked spec of a call. `options` are fields of `RoiSpec`, as the user gave them.
+    """Returns the checked spec of a call. `options` are its keywords, as the user gave them.
+
+    A `spatial_scale` that holds a tensor is no part of the spec: `scaling` applies it to the boxes.
 
     Raises:
         TypeError, ValueError: An argument is wrong. The message names it.
     """
     height, width = _split_output_size(method, output_size)
+    scale = options.get("spatial_scale")
+    if scale is not None and type(scale) is not float:
+        if tensors.holds_tensor(scale):
+            del options["spatial_scale"]
+        elif isinstance(scale, list):
+            options["spatial_scale"] = tuple(scale)
     try:
         return _cached_spec(method, height, width, **options)
     except TypeError:
@@ -56,27 +66,34 @@ def is_channels_first(method: str, data_format: Any) -> bool:
     return _IS_CHANNELS_FIRST[check_choice(method, "data_format", data_format, _IS_CHANNELS_FIRST)]
 
 
-def finest_stride(method: str, strides: Any, num_maps: int) -> int:
-    """Checks the strides of a pyramid of `num_maps` maps, and returns the first."""
-    if not 1 <= num_maps <= MAX_MAPS:
-        raise ValueError(f"{method}: features must hold 1 to {MAX_MAPS} maps, got {num_maps}")
-    try:
-        values = list(strides.values() if isinstance(strides, dict) else strides)
-    except TypeError:
-        raise TypeError(f"{method}: strides must be a list of integers, got {strides!r}") from None
-    if len(values) != num_maps:
+def check_scale_pair(method: str, is_pair: bool, value: Any) -> None:
+    """Checks a `spatial_scale` that is not one number."""
+    if METHODS[method].is_rotated:
         raise ValueError(
-            f"{method}: strides must have one entry for each of the {num_maps} maps, got {values}"
+            f"{method}: spatial_scale must be one number, as a rotated box scaled by two is no "
+            f"rectangle, got {value!r}"
         )
-    first = _integer(method, "strides", values[0], 1, MAX_STRIDE >> (num_maps - 1))
-    if first & (first - 1) or values != [first << level for level in range(num_maps)]:
-        raise ValueError(
-            f"{method}: strides must be consecutive powers of two, finest first, got {values}"
+    if not is_pair:
+        raise TypeError(
+            f"{method}: spatial_scale must be a number or (scale_y, scale_x), got {value!r}"
         )
-    return first
+
+
+def positive(method: str, name: str, value: Any) -> float:
+    """Returns `value`, which must be a number that is finite and positive in float32."""
+    if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)):
+        raise TypeError(f"{method}: {name} must be a Python number, got {value!r}")
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    if not _TINIEST <= number <= _LARGEST:
+        raise ValueError(f"{method}: {name} must be finite and positive in float32, got {value}")
+    return float(value)
 
 
 def _split_output_size(method: str, output_size: Any) -> tuple[Any, Any]:
+    if type(output_size) is not int and tensors.holds_tensor(output_size):
+        output_size = _known_sizes(method, output_size)
+    if isinstance(output_size, np.ndarray):
+        output_size = output_size.tolist()
     if isinstance(output_size, (int, np.integer)):
         return output_size, output_size
     try:
@@ -88,6 +105,12 @@ def _split_output_size(method: str, output_size: Any) -> tuple[Any, Any]:
     return height, width
 
 
+def _known_sizes(method: str, value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_known_sizes(method, part) for part in value]
+    return tensors.known_value(method, "output_size", value) if tf.is_tensor(value) else value
+
+
 def _integer(method: str, name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise TypeError(f"{method}: {name} must be a Python integer, got {value!r}")
@@ -96,18 +119,28 @@ def _integer(method: str, name: str, value: Any, low: int, high: int) -> int:
     return operator.index(value)
 
 
-def _positive_float32(method: str, name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{method}: {name} must be a Python number, got {value!r}")
-    number: Any = value.item() if isinstance(value, np.generic) else value
-    if not float(_FLOAT32.tiny) <= number <= float(_FLOAT32.max):
-        raise ValueError(f"{method}: {name} must be finite and positive in float32, got {value}")
-    return float(value)
+def _scales(method: str, value: Any) -> dict[str, float]:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, (list, tuple)):
+        return {"spatial_scale": positive(method, "spatial_scale", value)}
+    check_scale_pair(method, len(value) == 2, value)
+    y, x = (positive(method, "spatial_scale", part) for part in value)
+    return {"spatial_scale": y, "spatial_scale_x": 0.0 if x == y else x}
+
+
+def _strides(method: str, name: str, value: tuple[Any, ...]) -> tuple[float, ...]:
+    if not 1 <= len(value) <= MAX_MAPS:
+        raise ValueError(f"{method}: {name} must hold 1 to {MAX_MAPS} numbers, got {list(value)}")
+    strides = tuple(positive(method, name, stride) for stride in value)
+    if any(np.float32(a) >= np.float32(b) for a, b in itertools.pairwise(strides)):
+        raise ValueError(f"{method}: {name} must increase, finest first, got {list(value)}")
+    return strides
 
 
 def _box_format(method: str, name: str, value: Any) -> str:
     lowered = value.lower() if isinstance(value, str) else value
-    if method == "roi_align_rotated" and lowered != "xyxy":
+    if METHODS[method].is_rotated and lowered != "xyxy":
         raise ValueError(
             f"{method}: {name} must be left at its default, as rotated boxes are always "
             f"(cx, cy, w, h, angle), got {value!r}"
@@ -117,13 +150,12 @@ def _box_format(method: str, name: str, value: Any) -> str:
 
 _CHECKS: dict[str, Callable[[str, str, Any], Any]] = {
     "box_format": _box_format,
-    "spatial_scale": _positive_float32,
     "sampling_ratio": functools.partial(_integer, low=-1, high=MAX_SAMPLING_RATIO),
     "aligned": check_flag,
     "mode": functools.partial(check_choice, choices=("avg", "max")),
     "clockwise": check_flag,
-    "finest_stride": functools.partial(_integer, low=1, high=MAX_STRIDE),
-    "canonical_size": _positive_float32,
+    "strides": _strides,
+    "canonical_size": positive,
     "canonical_level": functools.partial(
         _integer, low=-MAX_CANONICAL_LEVEL, high=MAX_CANONICAL_LEVEL
     ),
@@ -132,11 +164,17 @@ _CHECKS: dict[str, Callable[[str, str, Any], Any]] = {
 
 
 def _checked_spec(method: str, height: Any, width: Any, **options: Any) -> RoiSpec:
+    fields: dict[str, Any] = {}
+    for name, value in options.items():
+        if name == "spatial_scale":
+            fields |= _scales(method, value)
+        else:
+            fields[name] = _CHECKS[name](method, name, value)
     spec = RoiSpec(
         method,
         _integer(method, "output_size", height, 1, MAX_OUTPUT_SIZE),
         _integer(method, "output_size", width, 1, MAX_OUTPUT_SIZE),
-        **{name: _CHECKS[name](method, name, value) for name, value in options.items()},
+        **fields,
     )
     if spec.box_gradients and spec.mode != "avg":
         raise ValueError(f"{method}: box_gradients needs mode 'avg', got {spec.mode!r}")

@@ -1,4 +1,4 @@
-"""The steps that all six RoI functions share: convert, check, choose a path, restore the form."""
+"""The steps that all the RoI functions share: convert, check, choose a path, restore the form."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,29 +6,23 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_op_kit import tracing_for_xla
-from tensorflow_roi_pooling.python import portable
-from tensorflow_roi_pooling.python.ops import (
-    arguments,
-    box_assertions,
-    inputs,
-    native,
-    runtime,
-    shapes,
-)
-from tensorflow_roi_pooling.python.spec import RoiSpec
+from tensorflow_roi_pooling.python import portable, rules
+from tensorflow_roi_pooling.python.checks import Checks
+from tensorflow_roi_pooling.python.ops import arguments, inputs, native, runtime, scaling
+from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 
 def extract(
     spec: RoiSpec,
     features: Sequence[Any],
-    boxes: Any,
-    box_indices: Any,
+    given: Boxes,
     data_format: str,
     implementation: str,
     validate_boxes: bool,
     name: str | None,
     *,
     return_argmax: bool = False,
+    spatial_scale: Any = 1.0,
     image_size: Any = None,
 ) -> Any:
     """Runs `spec` on a list of maps. The other arguments are those of the public functions."""
@@ -37,11 +31,12 @@ def extract(
         and implementation in ("auto", "native")
         and validate_boxes is False
         and (name is None or type(name) is str)
+        and not scaling.is_needed(spec, spatial_scale)
     )
-    if has_plain_options and native.can_take_directly(spec, features, boxes, box_indices):
+    if has_plain_options and native.can_take_directly(features, given):
         # The kernel checks all that the steps below do, so those are needed only to word an error.
         try:
-            results = native.extract(spec, features, boxes, box_indices, False, return_argmax)
+            results = native.extract(spec, features, given, False, return_argmax)
             return tuple(results) if return_argmax else results[0]
         except tf.errors.InvalidArgumentError:
             pass
@@ -50,45 +45,53 @@ def extract(
     channels_first = arguments.is_channels_first(method, data_format)
     validate = arguments.check_flag(method, "validate_boxes", validate_boxes)
     is_native = runtime.use_native(method, implementation)
-    if name is not None and not isinstance(name, str):
-        raise TypeError(f"{method}: name must be a string, got {name!r}")
-
-    with tf.name_scope(method if name is None else name):
-        maps = inputs.convert_maps(method, features)
-        shapes.check_ranks(method, maps, channels_first)
-        if channels_first:
-            maps = [tf.transpose(tensor, [0, 2, 3, 1]) for tensor in maps]
-        boxes, box_indices, row_splits = inputs.convert_boxes(spec, boxes, box_indices, maps[0])
-        shapes.check_shapes(spec, maps, boxes, box_indices)
-        if inputs.needs_image_size(spec):
-            spec, boxes = inputs.to_absolute(spec, boxes, image_size)
+    with _name_scope(method, name):
+        maps = inputs.convert_maps(method, features, channels_first)
+        boxes, row_splits = inputs.convert_boxes(spec, given, maps[0])
+        checks = Checks(method, at_run_time=False)
+        rules.check_call(checks, spec, maps, boxes)
+        if return_argmax:
+            rules.check_argmax(checks, maps[0])
+        spec, coordinates = scaling.apply(spec, boxes.coordinates, spatial_scale, image_size)
 
         run = native.extract if is_native else _extract_portably
-        results = run(spec, maps, boxes, box_indices, validate, return_argmax)
+        results = run(spec, maps, boxes._replace(coordinates=coordinates), validate, return_argmax)
 
         if channels_first:
             results = [_to_channels_first(result) for result in results]
-        if row_splits is not None:
-            results = [
-                tf.RaggedTensor.from_row_splits(result, row_splits, validate=False)
-                for result in results
-            ]
+        results = [_regroup(result, row_splits) for result in results]
     return tuple(results) if return_argmax else results[0]
 
 
+def choose_levels(spec: RoiSpec, given: Boxes, image_size: Any, name: str | None) -> Any:
+    """The levels that `extract` would choose for a pyramid's `spec`."""
+    with _name_scope(spec.method, name):
+        boxes, row_splits = inputs.convert_boxes(spec, given, None)
+        checks = Checks(spec.method, at_run_time=True)
+        rules.check_boxes(checks, spec, boxes, None)
+        boxes = checks.after(boxes)
+        spec, coordinates = scaling.apply(spec, boxes.coordinates, 1.0, image_size)
+        levels = portable.assign_levels(spec, boxes._replace(coordinates=coordinates))
+        return _regroup(levels, row_splits)
+
+
+def _name_scope(method: str, name: Any) -> tf.name_scope:
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"{method}: name must be a string, got {name!r}")
+    return tf.name_scope(method if name is None else name)
+
+
 def _extract_portably(
-    spec: RoiSpec,
-    maps: Sequence[tf.Tensor],
-    boxes: tf.Tensor,
-    box_indices: tf.Tensor | None,
-    validate: bool,
-    return_argmax: bool,
+    spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes, validate: bool, return_argmax: bool
 ) -> Sequence[tf.Tensor]:
-    if validate and not tracing_for_xla():
-        boxes = box_assertions.checked_boxes(spec, maps[0], boxes, box_indices)
-    if return_argmax:
-        return portable.extract_with_argmax(spec, maps, boxes, box_indices)
-    return [portable.extract(spec, maps, boxes, box_indices)]
+    extraction = portable.Extraction(spec, maps, boxes, validate and not tracing_for_xla())
+    return extraction.output_and_winners() if return_argmax else [extraction.output()]
+
+
+def _regroup(output: tf.Tensor, row_splits: tf.Tensor | None) -> Any:
+    if row_splits is None:
+        return output
+    return tf.RaggedTensor.from_row_splits(output, row_splits, validate=False)
 
 
 def _to_channels_first(output: tf.Tensor) -> tf.Tensor:

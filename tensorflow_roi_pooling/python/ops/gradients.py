@@ -7,9 +7,8 @@ Given its winners a maximum is linear too, with TfRoiSelect in the place of TfRo
 from collections.abc import Sequence
 
 import tensorflow as tf
-from tensorflow.python.eager import record
 
-from tensorflow_roi_pooling.python import portable
+from tensorflow_roi_pooling.python import portable, private
 from tensorflow_roi_pooling.python.ops import raw
 
 Gradients = list[tf.Tensor | None]
@@ -21,8 +20,8 @@ def _extract_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
     map_grads: Sequence[tf.Tensor | None] = [None] * len(maps)
     if any(_is_wanted(op, index) for index in range(len(maps))):
         winners = []
-        if raw.is_maximum(regions.spec):
-            with record.stop_recording():
+        if regions.spec.is_maximum:
+            with private.unrecorded():
                 dtype = raw.winner_dtype(regions.spec, maps)
                 winners.append(regions.extract_with_winners(maps, dtype)[1])
         map_grads = _map_gradients(regions, maps, grad, winners)
@@ -60,7 +59,6 @@ def _box_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
     """Differentiates the portable path twice: no kernel has the mixed derivatives of a box."""
     regions, maps, (grad,) = raw.read_operands(op, op.inputs)
     spec = regions.spec._replace(box_gradients=True)
-    box_indices = regions.box_indices[0] if regions.box_indices else None
     # Copies, so that a tensor which fills two roles gets a gradient for each.
     sources = [tf.identity(tensor) for tensor in (*maps, regions.boxes, grad)]
     *maps, boxes, grad = sources
@@ -68,7 +66,8 @@ def _box_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
         outer.watch(sources)
         with tf.GradientTape(watch_accessed_variables=False) as inner:
             inner.watch(boxes)
-            output = portable.extract(spec, maps, boxes, box_indices)
+            watched = regions._replace(boxes=boxes).as_boxes()
+            output = portable.Extraction(spec, maps, watched).output()
         box_grad = inner.gradient(output, boxes, grad)
     zero = tf.UnconnectedGradients.ZERO
     results = outer.gradient(box_grad, sources, upstream, unconnected_gradients=zero)
@@ -78,14 +77,14 @@ def _box_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
 
 def _is_wanted(op: tf.Operation, input_index: int) -> bool:
     """An eager tape says which gradients it will not use. A graph prunes them later."""
-    return input_index not in (getattr(op, "skip_input_indices", None) or ())
+    return input_index not in private.unwanted_gradients(op)
 
 
 def _map_gradients(
     regions: raw.Regions, maps: Sequence[tf.Tensor], grad: tf.Tensor, winners: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
     # tf.shape gives a constant for a static shape, so the graph need not keep the maps.
-    return regions.feature_grad([tf.shape(tensor) for tensor in maps], grad, winners)
+    return regions.feature_grad([tf.shape(tensor, tf.int32) for tensor in maps], grad, winners)
 
 
 def _box_gradient(
@@ -99,4 +98,4 @@ def _box_gradient(
 def _in_input_order(
     regions: raw.Regions, map_grads: Sequence[tf.Tensor | None], box_grad: tf.Tensor | None
 ) -> Gradients:
-    return [*map_grads, box_grad, *[None] * len(regions.box_indices)]
+    return [*map_grads, box_grad, *[None] * len(regions.per_box_inputs())]

@@ -1,42 +1,41 @@
 """Turns every accepted form of features and boxes into the tensors that the raw ops take."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.ops import shapes
-from tensorflow_roi_pooling.python.spec import RoiSpec
+from tensorflow_roi_pooling.python import rules
+from tensorflow_roi_pooling.python.checks import Checks, Size, describe, dims, same
+from tensorflow_roi_pooling.python.ops.tensors import is_real, to_tensor
+from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 _FEATURE_DTYPES = (tf.float32, tf.float16, tf.bfloat16, tf.float64)
 _INDEX_DTYPES = (tf.int32, tf.int64)
 
+# For each argument with a value for each box: its dtypes in words, a test of them, and the dtype
+# of Python's own numbers.
+_PER_BOX = {
+    "box_indices": ("int32 or int64", _INDEX_DTYPES.__contains__, tf.int64),
+    "levels": ("int32 or int64", _INDEX_DTYPES.__contains__, tf.int64),
+    "box_mask": ("bool", lambda dtype: dtype.is_bool, tf.bool),
+    "labels": ("floats or integers", is_real, tf.float32),
+}
 
-class Boxes(NamedTuple):
-    """Boxes as the raw ops take them."""
+
+class _Rows(NamedTuple):
+    """Boxes as one dense tensor. The other fields are set if they came as a list or ragged."""
 
     coordinates: tf.Tensor
-    indices: tf.Tensor | None
+    indices: tf.Tensor | None = None
+    lengths: Sequence[Size] | None = None
     row_splits: tf.Tensor | None = None
-    """How to regroup the output, if the boxes were ragged."""
 
 
-def list_pyramid(method: str, features: Any) -> list[Any]:
-    """Returns the maps of a pyramid that is given as a list or a dict."""
-    if isinstance(features, (list, tuple)):
-        return list(features)
-    if isinstance(features, Mapping):
-        return list(features.values())
-    raise TypeError(
-        f"{method}: features must be a list or dict of maps, finest first, "
-        f"got {type(features).__name__}"
-    )
-
-
-def convert_maps(method: str, features: Sequence[Any]) -> list[tf.Tensor]:
-    """Returns the feature maps as tensors of one floating-point dtype."""
-    maps = [_to_tensor(method, "features", value, tf.float32) for value in features]
+def convert_maps(method: str, features: Sequence[Any], channels_first: bool) -> list[tf.Tensor]:
+    """Returns the feature maps as channels-last tensors of one floating-point dtype."""
+    maps = [to_tensor(method, "features", value, tf.float32) for value in features]
     dtype = maps[0].dtype
     if dtype not in _FEATURE_DTYPES:
         raise TypeError(
@@ -48,130 +47,197 @@ def convert_maps(method: str, features: Sequence[Any]) -> list[tf.Tensor]:
                 f"{method}: features must all have one dtype, "
                 f"got {dtype.name} and {other.dtype.name}"
             )
-    return maps
+    if not channels_first:
+        return maps
+    checks = Checks(method, at_run_time=True)
+    for tensor in maps:
+        rules.check_map_rank(checks, checks.shape(tensor), "channels, height, width")
+    return [tf.transpose(tensor, [0, 2, 3, 1]) for tensor in checks.after(maps)]
 
 
-def convert_boxes(spec: RoiSpec, boxes: Any, box_indices: Any, first_map: tf.Tensor) -> Boxes:
-    """Returns boxes in any form as float32 coordinates and, where needed, image indices."""
+def convert_boxes(
+    spec: RoiSpec, given: Boxes, first_map: tf.Tensor | None
+) -> tuple[Boxes, tf.Tensor | None]:
+    """Converts the arguments as the user gave them. Also returns ragged boxes' row splits."""
     method = spec.method
-    if not isinstance(boxes, tf.Tensor):
-        is_ragged = isinstance(boxes, tf.RaggedTensor)
-        if is_ragged or _is_list_of_matrices(boxes):
-            if box_indices is not None:
-                raise ValueError(
-                    f"{method}: box_indices must be None when boxes are grouped by image, "
-                    f"got {type(box_indices).__name__}"
-                )
-            return (_from_ragged if is_ragged else _from_list)(spec, boxes, first_map)
-        if isinstance(boxes, (list, tuple)) and not boxes:
-            boxes = tf.zeros([0, shapes.num_coordinates(spec) + (box_indices is None)])
-    indices = None if box_indices is None else _to_indices(method, box_indices)
-    return Boxes(_to_coordinates(method, boxes), indices)
+    checks = Checks(method, at_run_time=True)
+    boxes, labels = _split_dict(method, given.coordinates)
+    is_ragged = isinstance(boxes, tf.RaggedTensor)
+    if is_ragged or _is_list_of_matrices(boxes):
+        if given.indices is not None:
+            raise ValueError(
+                f"{method}: box_indices must be None when boxes are grouped by image, "
+                f"got {type(given.indices).__name__}"
+            )
+        rows = (_from_ragged if is_ragged else _from_list)(checks, spec, boxes)
+        if first_map is not None:
+            rules.check_groups(checks, _count_groups(checks, rows), checks.shape(first_map)[0])
+    else:
+        rows = _Rows(_from_dense(spec, boxes, has_indices=given.indices is not None))
+
+    def convert(name: str, value: Any) -> tf.Tensor | None:
+        return None if value is None else _per_box(checks, method, name, value, rows)
+
+    indices = convert("box_indices", given.indices) if rows.indices is None else rows.indices
+    mask, levels = convert("box_mask", given.mask), convert("levels", given.levels)
+    if labels is not None:
+        mask = _mask_padding(checks, convert("labels", labels), mask, rows.coordinates)
+    return Boxes(checks.after(rows.coordinates), indices, mask, levels), rows.row_splits
 
 
-def needs_image_size(spec: RoiSpec) -> bool:
-    """Whether the boxes are relative to an image, which no map of a pyramid matches exactly."""
-    return spec.method == "multilevel_roi_align" and spec.box_format.startswith("rel_")
+def _split_dict(method: str, boxes: Any) -> tuple[Any, Any]:
+    """The boxes and labels of Keras's dict."""
+    if not isinstance(boxes, Mapping):
+        return boxes, None
+    if "boxes" not in boxes:
+        raise ValueError(f"{method}: a dict of boxes must have the key 'boxes', got {list(boxes)}")
+    return boxes["boxes"], boxes.get("labels")
 
 
-def to_absolute(spec: RoiSpec, boxes: tf.Tensor, image_size: Any) -> tuple[RoiSpec, tf.Tensor]:
-    """Scales relative boxes by `image_size`."""
-    expected = f"{spec.method}: image_size must be (height, width)"
-    if image_size is None:
-        raise ValueError(f"{expected} for {spec.box_format} boxes, got None")
-    size = _to_tensor(spec.method, "image_size", image_size, None)
-    if not size.shape.is_compatible_with([2]) or not _is_real(size.dtype):
-        raise ValueError(f"{expected}, got {image_size!r}")
-    known_size = tf.get_static_value(size)
-    if known_size is not None and not np.all(np.isfinite(known_size) & (known_size > 0)):
-        raise ValueError(f"{expected}, finite and positive, got {image_size!r}")
-    height, width = tf.unstack(tf.cast(size, tf.float32), 2)
-    corner = [height, width] if spec.box_format == "rel_yxyx" else [width, height]
-    columns = boxes.shape[-1] or tf.shape(boxes)[-1]
-    scale = tf.stack([1.0, *corner, *corner])[-columns:]  # The 1 is for an index column.
-    return spec._replace(box_format=spec.box_format.removeprefix("rel_")), boxes * scale
-
-
-def _is_real(dtype: tf.DType) -> bool:
-    return bool(dtype.is_floating or dtype.is_integer)
-
-
-def _to_tensor(method: str, name: str, value: Any, list_dtype: tf.DType | None) -> tf.Tensor:
-    """Converts `value`. Python numbers, which have no dtype of their own, try `list_dtype`."""
-    if isinstance(value, tf.Tensor):
-        return value
-    try:
-        return tf.convert_to_tensor(
-            value, dtype_hint=None if hasattr(value, "dtype") else list_dtype
-        )
-    except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
-        raise TypeError(
-            f"{method}: {name} must be a tensor, an array or a rectangular nested list, "
-            f"got {type(value).__name__}: {str(error)[:200]}"
-        ) from None
+def _mask_padding(
+    checks: Checks, labels: tf.Tensor, mask: tf.Tensor | None, coordinates: tf.Tensor
+) -> tf.Tensor:
+    """The mask, less the boxes whose label is -1."""
+    shape = dims(labels)
+    if shape and len(shape) == coordinates.shape.rank and shape[-1] == 1:
+        labels = labels[..., 0]
+    rules.check_per_box(checks, "labels", labels, coordinates)
+    is_labelled = tf.not_equal(tf.cast(labels, tf.float32), -1.0)
+    if mask is None:
+        return is_labelled
+    rules.check_per_box(checks, "box_mask", mask, coordinates)  # Or it might broadcast.
+    return tf.logical_and(checks.after(mask), is_labelled)
 
 
 def _to_coordinates(method: str, boxes: Any) -> tf.Tensor:
-    tensor = _to_tensor(method, "boxes", boxes, tf.float32)
+    tensor = to_tensor(method, "boxes", boxes, tf.float32)
     if tensor.dtype is tf.float32:
         return tensor
-    if not _is_real(tensor.dtype):
+    if not is_real(tensor.dtype):
         raise TypeError(f"{method}: boxes must hold floats or integers, got {tensor.dtype.name}")
     return tf.cast(tensor, tf.float32)
 
 
-def _to_indices(method: str, box_indices: Any) -> tf.Tensor:
-    tensor = _to_tensor(method, "box_indices", box_indices, tf.int64)
-    if tensor.dtype not in _INDEX_DTYPES:
-        raise TypeError(f"{method}: box_indices must be int32 or int64, got {tensor.dtype.name}")
+def _from_dense(spec: RoiSpec, boxes: Any, has_indices: bool) -> tf.Tensor:
+    """An array made of empty lists lacks the axes inside them, which this puts back."""
+    tensor, columns = _to_coordinates(spec.method, boxes), spec.kind.columns
+    match dims(tensor):
+        case (0,) | (0, 0):
+            return tf.reshape(tensor, [0, columns if has_indices else columns + 1])
+        case (int(batch), 0) | (int(batch), 0, 0):
+            return tf.reshape(tensor, [batch, 0, columns])
     return tensor
 
 
 def _is_list_of_matrices(boxes: Any) -> bool:
     """Tells one tensor or array for each image from a nested list that spells one tensor."""
-    return isinstance(boxes, (list, tuple)) and any(
-        hasattr(item, "shape") and tf.TensorShape(item.shape).rank not in (0, 1) for item in boxes
-    )
+    if not isinstance(boxes, (list, tuple)):
+        return False
+    shapes = (tf.TensorShape(item.shape) for item in boxes if hasattr(item, "shape"))
+    return any(shape.rank not in (0, 1) or shape.num_elements() == 0 for shape in shapes)
 
 
-def _from_list(spec: RoiSpec, boxes: Sequence[Any], first_map: tf.Tensor) -> Boxes:
-    columns = shapes.num_coordinates(spec)
-    groups = []
+def _from_list(checks: Checks, spec: RoiSpec, boxes: Sequence[Any]) -> _Rows:
+    columns = spec.kind.columns
+    groups, lengths = [], []
     for image, item in enumerate(boxes):
         group = _to_coordinates(spec.method, item)
-        if group.shape.rank == 1 and group.shape[0] == 0:
-            group = tf.zeros([0, columns])
+        if dims(group) in ((0,), (0, 0)):
+            group = tf.reshape(group, [0, columns])
         if not group.shape.is_compatible_with([None, columns]):
             raise ValueError(
                 f"{spec.method}: boxes[{image}] must have shape [num_boxes, {columns}], "
-                f"got {shapes.describe(group.shape)}"
+                f"got {describe(group.shape)}"
             )
         groups.append(tf.ensure_shape(group, [None, columns]))
-    indices = [
-        tf.fill(tf.shape(group)[:1], tf.constant(image, tf.int64))
-        for image, group in enumerate(groups)
-    ]
-    with tf.control_dependencies(shapes.assert_one_group_per_image(spec, len(groups), first_map)):
-        return Boxes(tf.concat(groups, 0), tf.concat(indices, 0))
+        lengths.append(checks.shape(groups[-1])[0])
+    indices = [tf.fill([n], tf.constant(image, tf.int64)) for image, n in enumerate(lengths)]
+    return _Rows(tf.concat(groups, 0), tf.concat(indices, 0), lengths=lengths)
 
 
-def _from_ragged(spec: RoiSpec, boxes: tf.RaggedTensor, first_map: tf.Tensor) -> Boxes:
-    columns = shapes.num_coordinates(spec)
-    expected = f"{spec.method}: ragged boxes must have shape [batch, None, {columns}]"
-    if not boxes.shape.is_compatible_with([None, None, columns]):
-        raise ValueError(f"{expected}, got {shapes.describe(boxes.shape)}")
-    num_groups = boxes.nrows() if boxes.shape[0] is None else boxes.shape[0]
-    checks = shapes.assert_one_group_per_image(spec, num_groups, first_map)
-    values = boxes.values
-    if isinstance(values, tf.RaggedTensor):  # As tf.ragged.constant makes them by default.
-        lengths = values.row_lengths()
-        checks.append(tf.debugging.assert_equal(lengths, tf.cast(columns, lengths.dtype), expected))
-        with tf.control_dependencies(checks):
-            values = tf.reshape(values.values, [-1, columns])
-    with tf.control_dependencies(checks):
-        values = tf.ensure_shape(_to_coordinates(spec.method, values), [None, columns])
+def _from_ragged(checks: Checks, spec: RoiSpec, boxes: tf.RaggedTensor) -> _Rows:
+    columns = spec.kind.columns
+    expected = f"ragged boxes must have shape [batch, None, {columns}], got "
+    got = describe(boxes.shape) if boxes.shape.rank else None
+    values = _to_coordinates(spec.method, boxes.flat_values)
+    if boxes.shape.rank == 2:  # Only tf.ragged.constant([[], []]) is right like this.
+        checks.require(same(checks.shape(values)[0], 0), expected, got)
+        values = tf.reshape(checks.after(values), [0, columns])
+    else:
+        checks.require(boxes.shape.is_compatible_with([None, None, columns]), expected, got)
+        if boxes.ragged_rank == 2:  # As tf.ragged.constant makes them by default.
+            values = _whole_rows(checks, values, boxes.values.row_splits, columns, expected)
+        values = tf.ensure_shape(values, [None, columns])
     # Not value_rowids(), whose shape depends on data, which XLA cannot compile.
     splits = boxes.row_splits
     rows = tf.range(tf.shape(values, splits.dtype)[0])
     indices = tf.searchsorted(splits, rows, side="right", out_type=tf.int64) - 1
-    return Boxes(values, indices, splits)
+    return _Rows(values, indices, row_splits=splits)
+
+
+def _whole_rows(
+    checks: Checks, numbers: tf.Tensor, splits: tf.Tensor, columns: int, expected: str
+) -> tf.Tensor:
+    """[boxes, columns]. Where assertions are dropped, a row of another length becomes NaN."""
+    starts, lengths = splits[:-1], splits[1:] - splits[:-1]
+    is_whole = tf.equal(lengths, columns)
+    checks.require(tf.reduce_all(is_whole), expected, "rows of lengths ", lengths)
+    positions = starts[:, None] + tf.range(1, columns + 1, dtype=splits.dtype)
+    positions *= tf.cast(is_whole, splits.dtype)[:, None]
+    return tf.gather_nd(tf.concat([[math.nan], numbers], 0), positions[:, :, None])
+
+
+def _count_groups(checks: Checks, rows: _Rows) -> Size:
+    if rows.lengths is not None:
+        return len(rows.lengths)
+    return checks.shape(rows.row_splits[1:])[0]  # type: ignore[index]
+
+
+def _per_box(checks: Checks, method: str, name: str, value: Any, rows: _Rows) -> tf.Tensor:
+    """Converts an argument with a value for each box: flat, or grouped as the boxes are."""
+    expected, is_allowed, list_dtype = _PER_BOX[name]
+
+    def convert(part: Any) -> tf.Tensor:
+        tensor = to_tensor(method, name, part, list_dtype)
+        if is_allowed(tensor.dtype):
+            return tensor
+        # An array made of empty lists is float, whatever it was meant to be.
+        if 0 in (tensor.shape.num_elements(), rows.coordinates.shape.num_elements()):
+            return tf.cast(tensor, list_dtype)
+        raise TypeError(f"{method}: {name} must be {expected}, got {tensor.dtype.name}")
+
+    if rows.indices is None:
+        return convert(value)
+    if isinstance(value, tf.RaggedTensor):
+        _check_same_groups(checks, name, value.row_splits, rows)
+        return convert(value.flat_values)
+    if isinstance(value, (list, tuple)) and any(map(_is_group, value)):
+        groups = [convert(part) for part in value]
+        _check_same_groups(checks, name, _splits([checks.shape(g)[0] for g in groups]), rows)
+        is_uniform = len({group.dtype for group in groups}) == 1
+        return tf.concat(groups if is_uniform else [tf.cast(g, list_dtype) for g in groups], 0)
+    return convert(value)
+
+
+def _is_group(item: Any) -> bool:
+    if hasattr(item, "shape"):
+        return bool(tf.TensorShape(item.shape).rank != 0)
+    return isinstance(item, (list, tuple))
+
+
+def _splits(lengths: Sequence[Size]) -> tf.Tensor:
+    return tf.cumsum(tf.stack([0, *lengths]))
+
+
+def _check_same_groups(checks: Checks, name: str, splits: tf.Tensor, rows: _Rows) -> None:
+    wanted = rows.row_splits if rows.lengths is None else _splits(rows.lengths)
+    splits, wanted = tf.cast(splits, tf.int64), tf.cast(wanted, tf.int64)
+    groups, wanted_groups = checks.shape(splits[1:])[0], checks.shape(wanted[1:])[0]
+    checks.require(
+        same(groups, wanted_groups),
+        *(f"{name} must have one entry for each of the ", wanted_groups, " images, got ", groups),
+    )
+    checks.require(
+        tf.reduce_all(tf.equal(checks.after(splits), wanted)),
+        *(f"{name} must be grouped as boxes are, with row splits ", wanted, ", got ", splits),
+    )

@@ -4,51 +4,45 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import record
-from tensorflow.python.framework.ops import EagerTensor
 
+from tensorflow_roi_pooling.python import private
+from tensorflow_roi_pooling.python.checks import dims
 from tensorflow_roi_pooling.python.library import LIBRARY
-from tensorflow_roi_pooling.python.ops import inputs, raw, shapes
-from tensorflow_roi_pooling.python.spec import RoiSpec
+from tensorflow_roi_pooling.python.ops import raw
+from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 
-def can_take_directly(spec: RoiSpec, features: Sequence[Any], boxes: Any, box_indices: Any) -> bool:
+def can_take_directly(features: Sequence[Any], boxes: Boxes) -> bool:
     """Whether the kernels are loaded, and the call is an eager one with nothing to convert."""
-    for value in (*features, boxes):
-        if type(value) is not EagerTensor:
+    for value in (*features, boxes.coordinates):
+        if not isinstance(value, tf.Tensor):
+            return False
+    for value in boxes[1:]:
+        if value is not None and not isinstance(value, tf.Tensor):
             return False
     return (
-        (box_indices is None or type(box_indices) is EagerTensor)
-        and boxes.dtype is tf.float32
-        and LIBRARY.ops is not None
-        and not inputs.needs_image_size(spec)
-        and tf.executing_eagerly()
+        boxes.coordinates.dtype is tf.float32 and LIBRARY.ops is not None and tf.executing_eagerly()
     )
 
 
 def extract(
-    spec: RoiSpec,
-    maps: Sequence[tf.Tensor],
-    boxes: tf.Tensor,
-    box_indices: tf.Tensor | None,
-    validate: bool,
-    return_argmax: bool,
+    spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes, validate: bool, return_argmax: bool
 ) -> Sequence[tf.Tensor]:
     """Returns the output and, if `return_argmax`, the argmax after it."""
-    regions = raw.Regions(spec, boxes, [] if box_indices is None else [box_indices])
-    is_training = record.could_possibly_record() and record.should_record_backprop(maps)
+    regions = raw.Regions.of(spec, boxes)
+    is_training = private.is_watched(maps)
     if not is_training or spec.box_gradients or not tf.executing_eagerly():
         return _forward(regions, maps, validate, return_argmax, is_training)
 
     # Left to itself, an eager tape would keep the maps alive, and would fill a tensor of zeros as
     # the gradient of the winners. So it is shown only the output, and a lean backward function.
-    with record.stop_recording():
+    with private.unrecorded():
         results = _forward(regions, maps, validate, return_argmax, is_training)
-    map_shapes = [shapes.dims(tensor) for tensor in maps]
+    map_shapes = [dims(tensor) for tensor in maps]
     winners = results[1:]
-    record.record_operation(
+    private.record(
         "TfRoiExtract",
-        [results[0]],
+        results[0],
         maps,
         lambda grad: regions.feature_grad(map_shapes, grad, winners),
     )
@@ -64,6 +58,6 @@ def _forward(
 ) -> Sequence[tf.Tensor]:
     if return_argmax:
         return regions.extract_with_winners(maps, tf.int32, validate)
-    if is_training and raw.is_maximum(regions.spec):
+    if is_training and regions.spec.is_maximum:
         return regions.extract_with_winners(maps, raw.winner_dtype(regions.spec, maps), validate)
     return [regions.extract(maps, validate)]

@@ -1,13 +1,19 @@
 """Calls the raw ops with a `RoiSpec` for their attributes, and reads one back from an op."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python import private
+from tensorflow_roi_pooling.python.checks import dims
 from tensorflow_roi_pooling.python.library import LIBRARY
-from tensorflow_roi_pooling.python.ops import shapes
-from tensorflow_roi_pooling.python.spec import RoiSpec
+from tensorflow_roi_pooling.python.methods import Grid
+from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+
+OPTIONAL_INPUT_TYPES = ("Tindices", "Tmask", "Tlevels")
+"""The attributes that say whether a node has box_indices, box_mask and levels."""
 
 _MAX_UINT16_CELLS = 65535
 # XLA needs the maps' shapes when it compiles. A stock op says so in REGISTER_XLA_OP, which a
@@ -16,75 +22,83 @@ _SHAPES_ARE_CONSTANT = tf.compat.v1.AttrValue(list={"s": [b"feature_shapes"]})
 
 
 class Regions(NamedTuple):
-    """What all the raw ops of one call share. Each method runs one of them."""
+    """What all the raw ops of one call share, and a method that runs each of them."""
 
     spec: RoiSpec
     boxes: tf.Tensor
-    box_indices: list[tf.Tensor]
-    """Empty, or one tensor."""
+    # Each of these is empty, or holds one tensor.
+    box_indices: Sequence[tf.Tensor] = ()
+    box_mask: Sequence[tf.Tensor] = ()
+    levels: Sequence[tf.Tensor] = ()
+
+    @classmethod
+    def of(cls, spec: RoiSpec, boxes: Boxes) -> "Regions":
+        return cls(spec, boxes[0], *[() if value is None else (value,) for value in boxes[1:]])
+
+    def as_boxes(self) -> Boxes:
+        return Boxes(self.boxes, *[values[0] if values else None for values in self[2:]])
+
+    def per_box_inputs(self) -> list[tf.Tensor]:
+        return [*self.box_indices, *self.box_mask, *self.levels]
 
     # Arguments go by position, as keywords would cost an eager call several microseconds.
 
     def extract(self, maps: Sequence[tf.Tensor], validate: bool = False) -> tf.Tensor:
         """The forward pass."""
-        return LIBRARY.ops.tf_roi_extract(
-            maps, self.boxes, self.box_indices, [], [], *self.spec, validate
-        )
+        with _unclustered(validate):
+            return LIBRARY.ops.tf_roi_extract(maps, *self[1:], *self.spec, validate)
 
     def extract_with_winners(
         self, maps: Sequence[tf.Tensor], dtype: tf.DType, validate: bool = False
     ) -> Sequence[tf.Tensor]:
         """The forward pass of a maximum, and what each output chose."""
-        return LIBRARY.ops.tf_roi_extract_with_winners(
-            maps, self.boxes, self.box_indices, [], [], *self.spec, dtype, validate
-        )
+        with _unclustered(validate):
+            return LIBRARY.ops.tf_roi_extract_with_winners(
+                maps, *self[1:], *self.spec, dtype, validate
+            )
 
     def select(self, maps: Sequence[tf.Tensor], winners: tf.Tensor) -> tf.Tensor:
         """The forward pass of a maximum with its winners given, which is linear."""
-        return LIBRARY.ops.tf_roi_select(
-            maps, self.boxes, self.box_indices, [], [], winners, *self.spec
-        )
+        return LIBRARY.ops.tf_roi_select(maps, *self[1:], winners, *self.spec)
 
     def feature_grad(
         self, map_shapes: Sequence[Any], grad: tf.Tensor, winners: Sequence[tf.Tensor]
     ) -> list[tf.Tensor]:
         """The gradient to the maps. `winners` holds one tensor for a maximum, else none."""
-        grads = LIBRARY.ops.tf_roi_feature_grad(
-            map_shapes, self.boxes, self.box_indices, [], [], grad, winners, *self.spec
-        )
+        grads = LIBRARY.ops.tf_roi_feature_grad(map_shapes, *self[1:], grad, winners, *self.spec)
         if tf.is_symbolic_tensor(grads[0]):
-            grads[0].op._set_attr("_XlaCompileTimeConstantInputs", _SHAPES_ARE_CONSTANT)
+            private.set_attribute(
+                grads[0].op, "_XlaCompileTimeConstantInputs", _SHAPES_ARE_CONSTANT
+            )
         return list(grads)
 
     def box_grad(self, maps: Sequence[tf.Tensor], grad: tf.Tensor) -> tf.Tensor:
         """The gradient to the boxes."""
-        return LIBRARY.ops.tf_roi_box_grad(
-            maps, self.boxes, self.box_indices, [], [], grad, *self.spec
-        )
+        return LIBRARY.ops.tf_roi_box_grad(maps, *self[1:], grad, *self.spec)
 
 
 class Operands(NamedTuple):
-    """A raw op's inputs by role. Each op takes maps or their shapes, boxes, indices, the rest."""
+    """A raw op's inputs by role. Each op takes maps or their shapes, its regions, and the rest."""
 
     regions: Regions
     maps: list[tf.Tensor]
     rest: list[tf.Tensor]
 
 
+def sort_operands(
+    spec: RoiSpec, num_maps: int, optional_counts: Sequence[int], inputs: Sequence[tf.Tensor]
+) -> Operands:
+    """`optional_counts` are the lengths of `OPTIONAL_INPUT_TYPES`."""
+    boxes, *rest = inputs[num_maps:]
+    optional = [[rest.pop(0) for _ in range(count)] for count in optional_counts]
+    return Operands(Regions(spec, boxes, *optional), list(inputs[:num_maps]), rest)
+
+
 def read_operands(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Operands:
     """Sorts `inputs`, which are those of `op` or stand in for them."""
-    values = (op.get_attr(field) for field in RoiSpec._fields)
-    spec = RoiSpec._make(value.decode() if isinstance(value, bytes) else value for value in values)
-    num_maps = op.get_attr("N")
-    end = num_maps + 1 + len(op.get_attr("Tindices"))
-    regions = Regions(spec, inputs[num_maps], list(inputs[num_maps + 1 : end]))
-    return Operands(regions, list(inputs[:num_maps]), list(inputs[end:]))
-
-
-def is_maximum(spec: RoiSpec) -> bool:
-    """Whether the op takes a maximum, so that its derivatives need winners."""
-    has_mode = spec.method in ("roi_align", "multilevel_roi_align")
-    return spec.method == "roi_pooling" or (has_mode and spec.mode == "max")
+    spec = RoiSpec.from_attributes({field: op.get_attr(field) for field in RoiSpec._fields})
+    counts = [len(op.get_attr(name)) for name in OPTIONAL_INPUT_TYPES]
+    return sort_operands(spec, op.get_attr("N"), counts, inputs)
 
 
 def winner_dtype(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> tf.DType:
@@ -92,7 +106,14 @@ def winner_dtype(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> tf.DType:
 
     Never int32, which TensorFlow moves to host memory between eager ops and between functions.
     """
-    match spec.method, shapes.dims(maps[0]):
-        case "roi_pooling", (_, int(height), int(width), _) if height * width <= _MAX_UINT16_CELLS:
+    match spec.kind.grid, dims(maps[0]):
+        case Grid.CELLS, (_, int(height), int(width), _) if height * width <= _MAX_UINT16_CELLS:
             return tf.uint16
     return tf.uint32
+
+
+def _unclustered(validate: bool) -> contextlib.AbstractContextManager[Any]:
+    """Keeps an op that must raise on a bad box out of XLA's automatic clusters, where it cannot."""
+    if validate and not tf.executing_eagerly():
+        return tf.xla.experimental.jit_scope(compile_ops=False)
+    return contextlib.nullcontext()

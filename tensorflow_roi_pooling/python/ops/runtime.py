@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import os
+import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -88,8 +90,17 @@ def _warn_once(reason: str) -> None:
     warnings.warn(
         f"tensorflow_roi_pooling is using its slower, portable implementation: {reason}",
         FallbackWarning,
-        stacklevel=5,
+        stacklevel=_caller_level(),
     )
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the first frame outside this package and TensorFlow's wrappers."""
+    for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), start=1):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("tensorflow", "tensorflow_roi_pooling"):
+            return level
+    return 1
 
 
 @functools.cache

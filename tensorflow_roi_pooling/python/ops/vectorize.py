@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops.parallel_for import pfor
 
+from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.ops import raw
 
 _Run = Callable[[tf.Operation, raw.Regions, list[tf.Tensor], list[tf.Tensor]], Sequence[tf.Tensor]]
@@ -31,19 +31,19 @@ _RUN: dict[str, _Run] = {
 }
 
 
-def _convert(call: Any) -> list[Any]:
+def _convert(call: Any) -> list[tf.Tensor]:
     op = call.op
     varies = raw.read_operands(op, [value.is_stacked for value in call.inputs])
     can_fold = not (
         op.type == "TfRoiBoxGrad"  # It sums over channels.
         or varies.regions.boxes
-        or any(varies.regions.box_indices)
+        or any(varies.regions.per_box_inputs())
         or (op.type == "TfRoiFeatureGrad" and any(varies.maps))
     )
     results = _run_folded(call) if can_fold else _run_in_turn(call)
     for result, original in zip(results, op.outputs, strict=True):
         result.set_shape(tf.TensorShape([None]).concatenate(original.shape))
-    return [pfor.wrap(result, True) for result in results]
+    return results
 
 
 def _run_in_turn(call: Any) -> list[tf.Tensor]:
@@ -62,9 +62,9 @@ def _run_in_turn(call: Any) -> list[tf.Tensor]:
 
 def _run_folded(call: Any) -> list[tf.Tensor]:
     op = call.op
-    count = call.pfor.loop_len_vector[0]
-    regions, maps, rest = raw.read_operands(op, call.inputs)
-    regions = raw.Regions(regions.spec, regions.boxes.t, [value.t for value in regions.box_indices])
+    count = tf.cast(call.pfor.loop_len_vector[0], tf.int32)
+    _, maps, rest = raw.read_operands(op, call.inputs)
+    regions = raw.read_operands(op, [value.t for value in call.inputs]).regions
     if op.type == "TfRoiFeatureGrad":
         maps = [shape.t * tf.stack([1, 1, 1, count]) for shape in maps]
     else:
@@ -82,18 +82,18 @@ def _fold(value: Any, count: tf.Tensor) -> tf.Tensor:
         if dtype not in _SIGNED:
             return tf.tile(value.t, multiples)
         return tf.bitcast(tf.tile(tf.bitcast(value.t, _SIGNED[dtype]), multiples), dtype)
-    shape, rank = tf.shape(value.t), tf.rank(value.t)
+    shape, rank = tf.shape(value.t, tf.int32), tf.rank(value.t)
     moved = tf.transpose(value.t, tf.concat([tf.range(1, rank - 1), [0, rank - 1]], 0))
     return tf.reshape(moved, tf.concat([shape[1:-1], [count * shape[-1]]], 0))
 
 
 def _unfold(tensor: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """[..., count * channels] to [count, ..., channels]."""
-    shape, rank = tf.shape(tensor), tf.rank(tensor)
+    shape, rank = tf.shape(tensor, tf.int32), tf.rank(tensor)
     channels = shape[-1] // tf.maximum(count, 1)
     split = tf.reshape(tensor, tf.concat([shape[:-1], [count, channels]], 0))
     return tf.transpose(split, tf.concat([[rank - 1], tf.range(rank - 1), [rank]], 0))
 
 
 for _op_type in _RUN:
-    pfor.RegisterPFor(_op_type)(_convert)
+    private.register_vectorizer(_op_type, _convert)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
-from tensorflow.python.eager import record
+
+from tensorflow_roi_pooling.python import private
 
 Gradient = Callable[[tf.Tensor], list[tf.Tensor]]
 
@@ -24,7 +25,7 @@ def with_gradient(result: tf.Tensor, sources: Sequence[tf.Tensor], gradient: Gra
         return tf.raw_ops.PreventGradient(input=dependent, message=_LOST), gradient
 
     # In a graph, forward mode would differentiate the ops above and ignore the custom gradient.
-    with record.stop_recording():
+    with private.unrecorded():
         output = attach(*sources)
-    record.record_operation("PortableRoi", [output], list(sources), gradient)
+    private.record("PortableRoi", output, sources, gradient)
     return output

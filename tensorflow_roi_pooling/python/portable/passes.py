@@ -8,10 +8,13 @@ other's gradient, which gives gradients of any order.
 import copy
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.checks import Checks
+from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable import accumulator
 from tensorflow_roi_pooling.python.portable.arithmetic import is_nan, maximum, rounded
 from tensorflow_roi_pooling.python.portable.autodiff import with_gradient
@@ -126,7 +129,11 @@ class Linear(NamedTuple):
 class Maximum:
     """The maximum of each bin's terms. Finding the winners is left until someone needs them."""
 
-    def __init__(self, linear: Linear, rows: tf.Tensor, empty: tf.Tensor) -> None:
+    def __init__(
+        self, linear: Linear, rows: tf.Tensor, empty: tf.Tensor, check_ranks: Callable[[], Checks]
+    ) -> None:
+        """`check_ranks` checks that int32 can rank the candidates, which only winners need."""
+        self._check_ranks = check_ranks
         self._linear = linear = linear._replace(extents=())
         self._rows = tf.stop_gradient(rows)
         self._best = linear.sweep.fold(
@@ -154,12 +161,12 @@ class Maximum:
             return functools.reduce(tf.maximum, won)
 
         sweep = self._linear.sweep
-        nothing = tf.zeros([sweep.slots.size], tf.int32)
+        nothing = self._check_ranks().after(tf.zeros([sweep.slots.size], tf.int32))
         return sweep.fold(ranks_of, tf.maximum, 0, nothing)
 
     def _candidates(self, block: Block) -> list[tf.Tensor]:
         """What competes in each lane: four cells, or one sample."""
-        if self._linear.sweep.terms.spec.method == "roi_pooling":
+        if self._linear.sweep.terms.spec.kind.grid is Grid.CELLS:
             return list(tf.unstack(tf.gather(self._rows, block.taps.rows), 4))
         # Two loops compute each sample, and must agree on its last place.
         products = tf.unstack(rounded(_weighted(self._rows, block)), 4)

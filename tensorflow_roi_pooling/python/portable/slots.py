@@ -36,4 +36,4 @@ def slots_for(boxes: tf.Tensor) -> Slots:
     if isinstance(count, int):
         return Slots(count, count + 1)
     # XLA's OnesLike has the shape of the bound. Anywhere else this is the count again.
-    return Slots(count, tf.shape(tf.raw_ops.OnesLike(x=tf.stop_gradient(boxes)))[0] + 1)
+    return Slots(count, tf.shape(tf.raw_ops.OnesLike(x=tf.stop_gradient(boxes)), tf.int32)[0] + 1)

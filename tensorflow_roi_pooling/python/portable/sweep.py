@@ -102,7 +102,7 @@ class Sweep(NamedTuple):
         """The block at `cursor`, which is a box, a bin and a term, and the next block's cursor."""
         first_box, first_bin, done = cursor
         spec = self.terms.spec
-        bins_per_box = spec.output_height * spec.output_width
+        bins_per_box = spec.bins
         # One lane more than the block has, to see where the next starts. No more bins can fit.
         size = self.lanes + 1
         lane = tf.range(size)

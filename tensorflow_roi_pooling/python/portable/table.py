@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.portable.shapes import Size, require, same, sizes_of, with_shape
+from tensorflow_roi_pooling.python.portable.shapes import Size, sizes_of, with_shape
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 
@@ -27,20 +27,13 @@ class Table(NamedTuple):
 
 
 def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
-    """Checks the maps against each other and stacks their cells."""
+    """Stacks the cells of checked maps."""
     dtype = tf.float64 if maps[0].dtype == tf.float64 else tf.float32
     shapes = [sizes_of(features, 4) for features in maps]
     batch, _, _, channels = shapes[0]
-    for shape in shapes[1:]:
-        for axis, what in ((0, "batch size"), (3, "channel count")):
-            message = f"{spec.method}: all features must have the same {what}, got"
-            require(same(shape[axis], shapes[0][axis]), message, shapes[0][axis], shape[axis])
-
     rows_per_cell = 1
-    if spec.method.startswith("ps_"):
-        rows_per_cell = spec.output_height * spec.output_width
-        message = f"{spec.method}: features must have a multiple of {rows_per_cell} channels, got"
-        require(same(channels % rows_per_cell, 0), message, channels)
+    if spec.kind.position_sensitive:
+        rows_per_cell = spec.bins
         channels //= rows_per_cell
 
     parts = [tf.zeros([1, channels], dtype)]

@@ -137,7 +137,7 @@ class PatchTerms(Terms):
         near = bins["first"] + 2.0 * term
         places = tf.stack([near, near + 1.0])
         weights = tf.cast(places < bins["end"], self.dtype)
-        if self.spec.method == "ps_roi_pooling":
+        if not self.spec.is_maximum:
             weights /= tf.cast(tf.maximum(bins["end"] - bins["first"], 1.0), self.dtype)
         return Cells(tf.minimum(places, bins["end"] - 1.0), weights)
 
@@ -211,7 +211,7 @@ class SampleTerms(Terms):
             sloped = [[by is not None] for by in derivative]
             weights = tf.where(sloped, tf.stack([-slope, slope]), weights)
         weights *= tf.cast(inside, self.dtype)
-        if not takes_maximum(self.spec):
+        if not self.spec.is_maximum:
             weights *= tf.cast(stride, self.dtype) / tf.cast(samples, self.dtype)
         return Cells(tf.stack([near, tf.minimum(near + 1.0, last)]), weights)
 
@@ -222,10 +222,3 @@ class SampleTerms(Terms):
 def _turn(pair: tf.Tensor, cos: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
     """Rotates pairs. `sin` holds the sign for each axis."""
     return rounded(pair * cos) + rounded(tf.gather(pair, [1, 0]) * sin)
-
-
-def takes_maximum(spec: RoiSpec) -> bool:
-    """Whether a bin is the maximum of its terms, and not their weighted sum."""
-    if spec.method in ("roi_align", "multilevel_roi_align"):
-        return spec.mode == "max"
-    return spec.method == "roi_pooling"

@@ -1,0 +1,97 @@
+"""What each method and each box format is. cc/core/methods.h has the same tables."""
+
+import enum
+from typing import NamedTuple
+
+import tensorflow as tf
+
+
+class Grid(enum.Enum):
+    """Which cells a bin reads."""
+
+    CELLS = enum.auto()
+    """A rectangle of whole cells."""
+    SAMPLES = enum.auto()
+    """Bilinear samples along the map's axes."""
+    ROTATED_SAMPLES = enum.auto()
+    """Bilinear samples along the box's axes."""
+
+
+class Method(NamedTuple):
+    """One RoI function, as the rest of the package sees it."""
+
+    grid: Grid
+    options: tuple[str, ...]
+    """Its own keywords that `arguments.make_spec` takes."""
+    always_maximum: bool = False
+    """The others take a mean, unless `mode` is "max"."""
+    always_aligned: bool = False
+    position_sensitive: bool = False
+    """Each bin has channels of its own."""
+    pyramid: bool = False
+    """It has several maps, finest first, and so levels."""
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.grid is Grid.ROTATED_SAMPLES
+
+    @property
+    def columns(self) -> int:
+        """How many numbers make one box, without its image index."""
+        return 5 if self.is_rotated else 4
+
+
+_ALIGN = ("sampling_ratio", "aligned", "mode", "box_gradients")
+
+METHODS = {
+    "roi_pooling": Method(Grid.CELLS, ("spatial_scale",), always_maximum=True),
+    "roi_align": Method(Grid.SAMPLES, ("spatial_scale", *_ALIGN)),
+    "multilevel_roi_align": Method(
+        Grid.SAMPLES, ("strides", "canonical_size", "canonical_level", *_ALIGN), pyramid=True
+    ),
+    "roi_align_rotated": Method(
+        Grid.ROTATED_SAMPLES, ("spatial_scale", "sampling_ratio", "aligned", "clockwise")
+    ),
+    "ps_roi_pooling": Method(Grid.CELLS, ("spatial_scale",), position_sensitive=True),
+    "ps_roi_align": Method(
+        Grid.SAMPLES,
+        ("spatial_scale", "sampling_ratio"),
+        always_aligned=True,
+        position_sensitive=True,
+    ),
+}
+
+
+class Layout(enum.Enum):
+    """What the two pairs of numbers in an upright box are."""
+
+    CORNERS = enum.auto()
+    CORNER_AND_SIZE = enum.auto()
+    CENTER_AND_SIZE = enum.auto()
+
+    def corners(self, first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The near and far corners, given the two pairs."""
+        if self is Layout.CORNER_AND_SIZE:
+            return first, first + second
+        if self is Layout.CENTER_AND_SIZE:
+            return first - second * 0.5, first + second * 0.5
+        return first, second
+
+
+class BoxFormat(NamedTuple):
+    layout: Layout
+    y_first: bool = False
+    relative: bool = False
+
+
+BOX_FORMATS = {
+    "xyxy": BoxFormat(Layout.CORNERS),
+    "yxyx": BoxFormat(Layout.CORNERS, y_first=True),
+    "xywh": BoxFormat(Layout.CORNER_AND_SIZE),
+    "center_xywh": BoxFormat(Layout.CENTER_AND_SIZE),
+    "rel_xyxy": BoxFormat(Layout.CORNERS, relative=True),
+    "rel_yxyx": BoxFormat(Layout.CORNERS, y_first=True, relative=True),
+    "center_yxhw": BoxFormat(Layout.CENTER_AND_SIZE, y_first=True),
+    "rel_xywh": BoxFormat(Layout.CORNER_AND_SIZE, relative=True),
+    "rel_center_xywh": BoxFormat(Layout.CENTER_AND_SIZE, relative=True),
+}

@@ -1,0 +1,83 @@
+"""Applies to the boxes the scales that no attribute can hold: `image_size`, and a tensor's."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_roi_pooling.python.checks import Checks, dims
+from tensorflow_roi_pooling.python.methods import Layout
+from tensorflow_roi_pooling.python.ops import arguments, tensors
+from tensorflow_roi_pooling.python.portable.arithmetic import is_finite
+from tensorflow_roi_pooling.python.spec import RoiSpec
+
+
+def is_needed(spec: RoiSpec, spatial_scale: Any) -> bool:
+    """Relative boxes are fractions of the one map, but no map of a pyramid is the whole image."""
+    if spec.format.relative:
+        return spec.kind.pyramid
+    return tensors.holds_tensor(spatial_scale)
+
+
+def apply(
+    spec: RoiSpec, boxes: tf.Tensor, spatial_scale: Any, image_size: Any
+) -> tuple[RoiSpec, tf.Tensor]:
+    """Returns absolute boxes and their spec. They round as they would in the kernels."""
+    if not is_needed(spec, spatial_scale):
+        return spec, boxes
+    if spec.format.relative:
+        y, x = _image_size(spec, image_size)
+    else:
+        y, x = _spatial_scale(spec, spatial_scale)
+    count = (dims(boxes) or [None])[-1]
+    if spec.format.layout is not Layout.CORNERS:
+        corners = spec.format.layout.corners(boxes[..., -4:-2], boxes[..., -2:])
+        boxes = tf.concat(corners if count == 4 else [boxes[..., :-4], *corners], -1)
+    corner = [y, x] if spec.format.y_first else [x, y]
+    # The ones are for an index column and an angle.
+    factors = tf.stack([1.0, *corner, *corner, *[1.0] * spec.kind.is_rotated])
+    boxes *= factors[-(count or tf.shape(boxes, tf.int32)[-1]) :]
+    return spec._replace(box_format="yxyx" if spec.format.y_first else "xyxy"), boxes
+
+
+def _image_size(spec: RoiSpec, value: Any) -> list[tf.Tensor]:
+    expected = "image_size must be (height, width)"
+    if value is None:
+        raise ValueError(f"{spec.method}: {expected} for {spec.box_format} boxes, got None")
+    size = _to_float32(spec.method, "image_size", value, expected)
+    if not size.shape.is_compatible_with([2]):
+        raise ValueError(f"{spec.method}: {expected}, got {value!r}")
+    return list(tf.unstack(_positive(spec.method, size, f"{expected}, finite and positive"), 2))
+
+
+def _spatial_scale(spec: RoiSpec, value: Any) -> list[tf.Tensor]:
+    scale = _to_float32(spec.method, "spatial_scale", value, "spatial_scale must hold numbers")
+    if not scale.shape.is_compatible_with([]):
+        arguments.check_scale_pair(spec.method, scale.shape.is_compatible_with([2]), value)
+    if spec.kind.is_rotated and scale.shape.rank is None:
+        scale = tf.reshape(scale, [])
+    scale = _positive(spec.method, scale, "spatial_scale must be finite and positive")
+    return list(tf.unstack(scale * tf.ones([2]), 2))
+
+
+def _to_float32(method: str, name: str, value: Any, expected: str) -> tf.Tensor:
+    if isinstance(value, (list, tuple)) and tensors.holds_tensor(value):
+        value = [_to_float32(method, name, part, expected) for part in value]
+    tensor = tensors.to_tensor(method, name, value, None)
+    if not tensors.is_real(tensor.dtype):
+        raise ValueError(f"{method}: {expected}, got {value!r}")
+    return tf.cast(tensor, tf.float32)
+
+
+def _positive(method: str, values: tf.Tensor, expected: str) -> tf.Tensor:
+    """Where assertions are dropped, a bad value becomes NaN, as then do the boxes' outputs."""
+    known = tf.get_static_value(values)
+    values = tf.stop_gradient(values)
+    checks = Checks(method, at_run_time=True)
+    if known is not None:
+        checks.require(bool(np.all(np.isfinite(known) & (known > 0))), expected, ", got ", known)
+        return values
+    is_good = is_finite(values) & (values > 0.0)
+    checks.require(tf.reduce_all(is_good), expected, ", got ", values)
+    return tf.where(is_good, checks.after(values), math.nan)

@@ -1,0 +1,58 @@
+"""Which map of a pyramid each box takes."""
+
+import functools
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_roi_pooling.python.portable.arithmetic import rounded
+from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+
+
+def assign_levels(spec: RoiSpec, boxes: Boxes) -> tf.Tensor:
+    """The int32 level of each absolute box, in the boxes' shape, and -1 for padding."""
+    rows = rounded(tf.stop_gradient(boxes.coordinates))
+    near, far = map(rounded, spec.format.layout.corners(rows[..., -4:-2], rows[..., -2:]))
+    sides = far - near
+    levels = choose_maps(spec, len(spec.strides), sides[..., 0] * sides[..., 1])
+    if boxes.indices is not None:
+        levels = tf.where(tf.equal(boxes.indices, -1), -1, levels)
+    elif not rows.shape[-1:].is_fully_defined() or rows.shape[-1] == 5:
+        has_column = tf.equal(tf.shape(rows, tf.int32)[-1], 5)
+        levels = tf.where(has_column & tf.equal(rows[..., 0], -1.0), -1, levels)
+    return levels if boxes.mask is None else tf.where(boxes.mask, levels, -1)
+
+
+def choose_maps(spec: RoiSpec, num_maps: int, area: tf.Tensor) -> tf.Tensor:
+    """The int32 position in the pyramid of each box, given its area."""
+    chosen = tf.zeros_like(area, tf.int32)
+    for stride in spec.map_strides(num_maps)[1:]:
+        least = _least_area(stride, spec.canonical_size, spec.canonical_level)
+        chosen += tf.cast(area >= least, tf.int32)
+    return chosen
+
+
+@functools.cache
+def _least_area(stride: float, canonical_size: float, canonical_level: int) -> float:
+    """The least float32 area that reaches a map of `stride`, by bisection.
+
+    Comparing with it spares the graph a logarithm, whose last place differs between devices.
+    """
+
+    def area_of(bits: int) -> np.float32:
+        return np.int32(bits).view(np.float32)
+
+    level = np.float32(math.log2(np.float32(stride)))
+    below, reaching = 0, 0x7F800000  # The bits of zero and of infinity.
+    while reaching - below > 1:
+        middle = (below + reaching) // 2
+        with np.errstate(all="ignore"):
+            ratio = np.sqrt(area_of(middle)) / np.float32(canonical_size)
+        octaves = np.float32(math.log2(ratio) if ratio > 0 else -math.inf)
+        if (np.float32(canonical_level) + octaves) + np.float32(1e-6) >= level:
+            reaching = middle
+        else:
+            below = middle
+    # Devices flush subnormal numbers, and zero area must stay on the finest map.
+    return float(max(area_of(reaching), np.finfo(np.float32).tiny))

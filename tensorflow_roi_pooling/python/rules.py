@@ -1,0 +1,170 @@
+"""Every rule on the shapes and sizes of a call, for both paths.
+
+The kernels have the same rules in the same words, in cc/ops/roi_shapes.cc and cc/core/plan.cc. So
+the native path checks here only what is known at trace time, and the portable path checks it all.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tensorflow_roi_pooling.python.checks import (
+    Checks,
+    Condition,
+    Shape,
+    Size,
+    all_of,
+    any_of,
+    at_most,
+    differ,
+    same,
+)
+from tensorflow_roi_pooling.python.spec import PER_BOX_ARGUMENTS, Boxes, RoiSpec
+
+_MAX_MAP_SIDE = 2**24
+_MAX_COUNT = 2**31 - 2**16
+_MAX_ARGMAX = 2**31 - 1
+
+
+def check_call(checks: Checks, spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes) -> None:
+    """Checks channels-last maps against each other, the spec, the boxes and the limits."""
+    checks.require(
+        spec.mode != "max" or "mode" in spec.kind.options or spec.kind.always_maximum,
+        "mode 'max' is not implemented for this op",
+    )
+    shapes = [checks.shape(tensor) for tensor in maps]
+    batch, channels = _check_maps_agree(checks, shapes)
+    num_boxes = check_boxes(checks, spec, boxes, batch)
+
+    _check_limit(checks, "the batch size", batch, _MAX_COUNT)
+    _check_limit(checks, "the number of channels", channels, _MAX_COUNT)
+    if spec.kind.position_sensitive and channels is not None:
+        expected = f"features must have a multiple of output height * width = {spec.bins} channels"
+        checks.require(same(channels % spec.bins, 0), expected, ", got ", channels)
+        channels = channels // spec.bins
+    for shape in shapes:
+        _check_limit(checks, "the height of features", shape[1], _MAX_MAP_SIDE)
+        _check_limit(checks, "the width of features", shape[2], _MAX_MAP_SIDE)
+        _check_elements(checks, "features", [shape[axis] for axis in range(4)])
+    if spec.kind.pyramid:
+        _check_order(checks, shapes)
+    _check_limit(checks, "the number of boxes", num_boxes, _MAX_COUNT)
+    output = [num_boxes, spec.output_height, spec.output_width, channels]
+    _check_elements(checks, "the output", output)
+
+
+def check_map_rank(checks: Checks, shape: Shape, layout: str = "height, width, channels") -> None:
+    checks.require(same(shape.rank, 4), f"features must have shape [batch, {layout}], got ", shape)
+
+
+def check_boxes(checks: Checks, spec: RoiSpec, boxes: Boxes, batch: Size) -> Size:
+    """Checks the boxes and what goes with each of them, and returns their number."""
+    shape, columns = checks.shape(boxes.coordinates), spec.kind.columns
+    is_flat, is_grouped = same(shape.rank, 2), same(shape.rank, 3)
+    if boxes.indices is not None:
+        checks.require(
+            all_of(is_flat, same(shape[1], columns)),
+            f"boxes must have shape [num_boxes, {columns}] when box_indices is given, got ",
+            shape,
+        )
+    else:
+        checks.require(
+            any_of(
+                all_of(is_flat, any_of(same(shape[1], columns), same(shape[1], columns + 1))),
+                all_of(is_grouped, same(shape[2], columns)),
+            ),
+            f"boxes must have shape [num_boxes, {columns + 1}], [num_boxes, {columns}] or "
+            f"[batch, boxes_per_image, {columns}], got ",
+            shape,
+        )
+        check_groups(checks, shape[0], batch, unless=is_flat)
+        is_empty = all_of(same(batch, 0), same(shape[0], 0))
+        checks.require(
+            any_of(is_grouped, differ(shape[1], columns), same(batch, 1), is_empty),
+            *("boxes of shape ", shape, " need box_indices unless the batch is 1, "),
+            *("got a batch of ", batch),
+        )
+    for name, values in zip(PER_BOX_ARGUMENTS, boxes[1:], strict=True):
+        if values is not None:
+            check_per_box(checks, name, values, boxes.coordinates)
+    if is_flat is True:
+        return shape[0]
+    if is_flat is None or shape[0] is None or shape[1] is None:
+        return None
+    return shape[0] * (shape[1] if is_grouped is True else tf.where(is_grouped, shape[1], 1))
+
+
+def check_groups(checks: Checks, num_groups: Size, batch: Size, unless: Condition = False) -> None:
+    """Checks boxes that are grouped by image against the batch."""
+    if unless is not True:
+        checks.require(
+            any_of(unless, same(num_groups, batch)),
+            *("boxes must have one entry for each of the ", batch, " images, got ", num_groups),
+        )
+
+
+def check_per_box(checks: Checks, name: str, values: tf.Tensor, coordinates: tf.Tensor) -> None:
+    wanted, shape = checks.shape(coordinates, without_last=True), checks.shape(values)
+    checks.require(
+        all_of(same(shape.rank, wanted.rank), same(shape[0], wanted[0]), same(shape[1], wanted[1])),
+        *(f"{name} must have shape ", wanted, ", one for each box, got ", shape),
+    )
+
+
+def check_argmax(checks: Checks, features: tf.Tensor) -> None:
+    """Checks that int32 can name every cell of a map."""
+    shape = checks.shape(features)
+    height, width = shape[1], shape[2]
+    name = "height x width, for an int32 argmax,"
+    if isinstance(height, int) and isinstance(width, int):
+        _check_limit(checks, name, height * width, _MAX_ARGMAX)
+    elif height is not None and width is not None:
+        _check_limit(
+            checks, name, tf.cast(height, tf.int64) * tf.cast(width, tf.int64), _MAX_ARGMAX
+        )
+
+
+def _check_maps_agree(checks: Checks, shapes: Sequence[Shape]) -> tuple[Size, Size]:
+    """Returns the batch size and the number of channels."""
+    batch = channels = None
+    for shape in shapes:
+        check_map_rank(checks, shape)
+        checks.require(
+            all_of(
+                batch is None or same(shape[0], batch), channels is None or same(shape[3], channels)
+            ),
+            *("features must all have shape [", batch, ", height, width, ", channels, "], got "),
+            shape,
+        )
+        batch = shape[0] if batch is None else batch
+        channels = shape[3] if channels is None else channels
+    return batch, channels
+
+
+def _check_order(checks: Checks, shapes: Sequence[Shape]) -> None:
+    for before, shape in itertools.pairwise(shapes):
+        checks.require(
+            all_of(at_most(shape[1], before[1]), at_most(shape[2], before[2])),
+            "features must go from the finest map to the coarsest, ",
+            *("got one of ", shape[1], " x ", shape[2]),
+            *(" after one of ", before[1], " x ", before[2]),
+            ". List them in that order, or give features and strides as dicts with the same keys",
+        )
+
+
+def _check_limit(checks: Checks, name: str, size: Size, limit: int) -> None:
+    checks.require(at_most(size, limit), f"{name} must be from 0 to {limit}, got ", size)
+
+
+def _check_elements(checks: Checks, name: str, sizes: Sequence[Size]) -> None:
+    """Sizes of 0 count as 1, since TensorFlow and XLA multiply the others regardless."""
+    fits: Condition
+    if any(map(tf.is_tensor, sizes)):
+        fits = tf.reduce_prod(tf.cast(tf.maximum(tf.stack(sizes), 1), tf.float32)) <= 2.0**56
+    else:
+        fits = math.prod(size or 1 for size in sizes) <= 2**56
+    a, b, c, d = sizes
+    got = ("[", a, ", ", b, ", ", c, ", ", d, "]")
+    checks.require(fits, f"{name} must have at most 2^56 elements, got ", *got)

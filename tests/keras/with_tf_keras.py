@@ -1,0 +1,67 @@
+"""Builds, trains, saves and loads tf_keras models that call the functions directly."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+import tensorflow_roi_pooling as roi
+from tests.keras.cases import CASES, OUTPUT_SIZE, check_family_outputs, make_inputs
+
+FEATURES, BOXES = make_inputs()
+
+
+def reloaded(model):
+    """The model, and what comes back from each of its formats."""
+    yield model
+    for path in ("model.keras", "model.h5", "saved_model"):
+        model.save(path)
+        yield tf_keras.models.load_model(path)
+
+
+def every_op():
+    features, boxes = tf_keras.Input((None, None, 12)), tf_keras.Input((None, 5))
+    outputs = {
+        case.op: getattr(roi, case.op)(*case.inputs(features, boxes), OUTPUT_SIZE, **case.options)
+        for case in CASES
+    }
+    assert outputs["roi_align"].shape.as_list() == [None, None, *OUTPUT_SIZE, 12]
+    for model in reloaded(tf_keras.Model([features, boxes], outputs)):
+        check_family_outputs(model([FEATURES, BOXES]), FEATURES, BOXES)
+
+
+def detector():
+    def pool(features, boxes, labels):
+        pyramid = {"3": features[:, ::2, ::2], "2": features}
+        rule = {"strides": {"3": 4, "2": 2}, "canonical_size": 32}
+        levels = roi.assign_levels({"boxes": boxes, "labels": labels}, **rule)
+        crops = roi.multilevel_roi_align(pyramid, boxes, 2, levels=levels, **rule)
+        scale = 4 / tf.cast(tf.shape(features)[1:3], tf.float32)
+        return crops + roi.roi_pooling(
+            features=features, boxes=boxes, output_size=2, spatial_scale=scale, box_mask=labels >= 0
+        )
+
+    inputs = [tf_keras.Input(shape) for shape in [(None, None, 12), (None, 4), (None,)]]
+    arrays = [FEATURES, BOXES[..., :4], np.float32([[1, -1, 0], [3, 3, -1]])]
+    for model in reloaded(tf_keras.Model(inputs, pool(*inputs))):
+        np.testing.assert_array_equal(model(arrays), pool(*arrays))
+
+    model = tf_keras.Model(inputs, pool(tf_keras.layers.Conv2D(2, 1)(inputs[0]), *inputs[1:]))
+    model.compile("sgd", "mse")
+    losses = model.fit(arrays, np.zeros((2, 3, 2, 2, 2)), epochs=3, verbose=0).history["loss"]
+    assert losses[2] < losses[1] < losses[0]
+
+
+def ragged_boxes_and_errors():
+    features, boxes = tf_keras.Input((9, 11, 12)), tf_keras.Input((None, 4), ragged=True)
+    model = tf_keras.Model([features, boxes], roi.roi_align(features, boxes, 2))
+    ragged = tf.RaggedTensor.from_row_lengths(BOXES[0, :, :4], [1, 2])
+    assert model([FEATURES, ragged]).to_list() == roi.roi_align(FEATURES, ragged, 2).to_list()
+    with pytest.raises(ValueError, match=r"roi_align: boxes must have shape .* got \[\?, 7, 3\]"):
+        roi.roi_align(features, tf_keras.Input((7, 3)), 2)
+
+
+def main():
+    every_op()
+    detector()
+    ragged_boxes_and_errors()
