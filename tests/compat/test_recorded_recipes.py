@@ -79,3 +79,9 @@ def test_detectron2_pooler_is_its_op_on_each_level(recipes):
     for level, scale in enumerate(scales):
         expected = recipes.detectron2_roi_align(maps[level], boxes[0], 3, scale, 0)
         np.testing.assert_allclose(pooled[level], expected[level], 1e-5, 1e-5)
+
+
+def test_the_mmcv_recipe_reads_the_column_that_the_page_warns_of(recipes):
+    columns = np.arange(70, dtype=np.float32).reshape(1, 1, 1, 70)
+    output = recipes.mmcv_roi_pool(columns, [[0, 7, 0, 63, 0]], (1, 7))
+    assert output[0, 0, 0, -1] == 64
