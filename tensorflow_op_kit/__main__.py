@@ -55,7 +55,7 @@ def _build(arguments: argparse.Namespace) -> None:
     pythons = [] if arguments.core_only else arguments.python or [sys.executable]
     tensorflows = [TensorFlowBuild.installed_for(python, notes=work) for python in pythons]
     builder = Builder(toolchain, work, default_jobs(), arguments.verbose)
-    builder.build(packages, tensorflows, root)
+    builder.build(packages, tensorflows, root, add=arguments.add)
 
 
 def _new(arguments: argparse.Namespace) -> None:
@@ -92,6 +92,9 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--core-only", action="store_true", help="needs no TensorFlow")
     build.add_argument(
         "--output", type=Path, metavar="DIR", help="write DIR/PACKAGE/lib, and not in place"
+    )
+    build.add_argument(
+        "--add", action="store_true", help="keep the bindings that earlier builds left in DIR"
     )
     build.add_argument(
         "--python",

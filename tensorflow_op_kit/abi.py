@@ -20,13 +20,9 @@ from tensorflow_op_kit.errors import BuildError
 from tensorflow_op_kit.incremental import digest, write_whole
 from tensorflow_op_kit.package import KIT_DIRECTORY
 
-# The headers that lay out the classes whose inline code ends up in a binding. XLA's count only
-# where a binding uses them: in 2.16, tensorflow and tensorflow-cpu ship different ones.
-_XLA_LAYOUT_HEADERS = (
-    "tensorflow/compiler/tf2xla/xla_op_kernel.h",
-    "xla/ffi/api/c_api.h",
-    "xla/shape.h",
-)
+# It counts only where a binding uses it: in 2.16, tensorflow and tensorflow-cpu differ in it.
+_TYPED_XLA_HEADER = "xla/ffi/api/c_api.h"
+# The headers that lay out the classes whose inline code ends up in a binding.
 _LAYOUT_HEADERS = (
     "tensorflow/core/framework/device_base.h",
     "tensorflow/core/framework/op_def_builder.h",
@@ -34,7 +30,9 @@ _LAYOUT_HEADERS = (
     "tensorflow/core/framework/shape_inference.h",
     "tensorflow/core/framework/tensor.h",
     "tensorflow/core/framework/tensor_shape.h",
-    *_XLA_LAYOUT_HEADERS,
+    "tensorflow/compiler/tf2xla/xla_op_kernel.h",
+    _TYPED_XLA_HEADER,
+    "xla/shape.h",
     "xla/stream_executor/stream.h",
 )
 
@@ -116,11 +114,19 @@ class TensorFlowBuild:
         return (self.include_directory / "tensorflow/core/framework/op_kernel.h").is_file()
 
     @property
+    def has_typed_xla(self) -> bool:
+        """Whether custom calls use XLA's typed interface, of which 2.16 to 2.19 lack parts."""
+        return tuple(map(int, self.version.split(".")[:2])) >= (2, 20)
+
+    @property
     def has_xla_headers(self) -> bool:
-        """Whether a custom call can be compiled. The wheels before 2.20 each lack some header."""
-        needed = ("xla/ffi/api/ffi.h", "external/llvm-project/mlir/include/mlir/IR/Builders.h")
-        recent = tuple(map(int, self.version.split(".")[:2])) >= (2, 20)
-        return recent and all((self.include_directory / name).is_file() for name in needed)
+        """Whether a custom call can be compiled. Not every vendor ships what that takes."""
+        needed = (
+            ("xla/ffi/api/ffi.h", "external/llvm-project/mlir/include/mlir/IR/Builders.h")
+            if self.has_typed_xla
+            else ("xla/service/custom_call_status_internal.h", "external/highwayhash")
+        )
+        return all((self.include_directory / name).exists() for name in needed)
 
     @property
     def release(self) -> str:
@@ -146,9 +152,9 @@ class TensorFlowBuild:
         """
         flags = hashlib.sha256(" ".join(sorted(self.flags)).encode()).hexdigest()[:4]
         layout = hashlib.sha256()
-        unused = () if self.has_xla_headers else _XLA_LAYOUT_HEADERS
         for name in _LAYOUT_HEADERS:
-            if name not in unused and (header := self.include_directory / name).is_file():
+            is_used = self.has_typed_xla or name != _TYPED_XLA_HEADER
+            if is_used and (header := self.include_directory / name).is_file():
                 layout.update(header.read_bytes())
         headers = layout.hexdigest()[:8] if self.has_headers else "*"
         return f"tf{self.release}-{self.abseil}-{flags}-{headers}"

@@ -18,6 +18,8 @@ from tensorflow_op_kit.toolchain import EXPORTS_SCRIPT, Toolchain
 # The loader reads these two symbols to learn what a shared object was built with.
 CORE_INFO_SYMBOL = "tf_op_kit_core_info"
 XLA_SYMBOL = "tf_op_kit_binding_has_xla"
+# It clears this flag of the core, before it loads the binding, to keep the kernels off the GPU.
+SERVES_GPU_SYMBOL = "tf_op_kit_serves_gpu"
 _EXPORT = 'extern "C" __attribute__((visibility("default")))'
 
 # Parsing these is nine tenths of compiling a binding, so a build does it once for each TensorFlow.
@@ -26,7 +28,8 @@ _PRELUDE = (
     "tensorflow/core/framework/op.h",
     "tensorflow/core/framework/op_kernel.h",
 )
-_XLA_PRELUDE = ("tensorflow/compiler/tf2xla/xla_op_kernel.h", "xla/ffi/api/ffi.h")
+_XLA_PRELUDE = ("tensorflow/compiler/tf2xla/xla_op_kernel.h",)
+_TYPED_XLA_PRELUDE = (*_XLA_PRELUDE, "xla/ffi/api/ffi.h")
 
 _BYTES_PER_JOB = 3 << 30  # About what the compiler needs for TensorFlow's headers.
 
@@ -39,6 +42,12 @@ def default_jobs() -> int:
         return int(chosen)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return max(1, min(len(os.sched_getaffinity(0)), memory // _BYTES_PER_JOB))
+
+
+def can_build_xla(package: OpPackage, tensorflow: TensorFlowBuild) -> bool:
+    """Whether the package's binding for this TensorFlow gets XLA kernels."""
+    has_interface = tensorflow.has_typed_xla or not package.needs_typed_xla
+    return package.has_xla_sources and tensorflow.has_xla_headers and has_interface
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,11 +73,13 @@ class Builder:
         packages: Sequence[OpPackage],
         tensorflows: Sequence[TensorFlowBuild],
         root: Path | None = None,
+        *,
+        add: bool = False,
     ) -> list[Path]:
         """Builds each package's core, and its binding for each TensorFlow. Returns their paths.
 
         They are written in place or, given a `root`, to the same paths under it. There they
-        replace the bindings of earlier builds, which a wheel must not pick up.
+        replace the bindings of earlier builds, which a wheel must not pick up, unless `add`.
         """
         targets = []
         with locked(self.work_directory / "lock", "Waiting for another build"):
@@ -78,13 +89,13 @@ class Builder:
                 cuda = self.toolchain.for_package(package).cuda is not None
                 for tensorflow in tensorflows:
                     output = core.with_name(package.binding_name(tensorflow.key))
-                    xla = tensorflow.has_xla_headers
+                    xla = can_build_xla(package, tensorflow)
                     targets.append(
                         self.binding(package, tensorflow, core, output, cuda=cuda, xla=xla)
                     )
             self.run(targets)
         outputs = [target.link.output for target in targets]
-        if root and tensorflows:
+        if root and tensorflows and not add:
             for folder in {output.parent for output in outputs}:
                 for leftover in set(folder.iterdir()).difference(outputs):
                     leftover.unlink()
@@ -95,6 +106,8 @@ class Builder:
         cuda = toolchain.cuda
         info = {"cuda": cuda and cuda.version, "architectures": cuda.architectures if cuda else []}
         text = f'{_EXPORT} const char* {CORE_INFO_SYMBOL}() {{ return R"({json.dumps(info)})"; }}\n'
+        if cuda:
+            text += f"{_EXPORT} bool {SERVES_GPU_SYMBOL};\nbool {SERVES_GPU_SYMBOL} = true;\n"
         sources = package.core_sources(cuda=cuda is not None)
         compiles = [
             self._compile(package, source.name, toolchain.compile_core(package, source))
@@ -125,7 +138,11 @@ class Builder:
         sources = package.binding_sources(xla=xla)
         lines = [f'#include "{path.relative_to(package.directory.parent)}"' for path in sources]
         if xla:
-            lines.append(f"{_EXPORT} void {XLA_SYMBOL}() {{}}")
+            lines[:0] = [
+                "#define TF_OP_KIT_XLA 1",
+                f"#define TF_OP_KIT_TYPED_XLA {int(tensorflow.has_typed_xla)}",
+                f"{_EXPORT} void {XLA_SYMBOL}() {{}}",
+            ]
         unit = self._generate("binding", ".cc", "\n".join([*lines, ""]))
         prelude = self._prelude(tensorflow, xla=xla)
         command = self.toolchain.compile_binding(
@@ -171,7 +188,8 @@ class Builder:
     def _prelude(self, tensorflow: TensorFlowBuild, *, xla: bool) -> Step:
         # The comment gives each TensorFlow, compiler and set of flags a header of its own.
         setting = digest(self.toolchain.cxx.version, *self.toolchain.precompile(Path(), tensorflow))
-        lines = [f'#include "{name}"\n' for name in (*_PRELUDE, *(_XLA_PRELUDE if xla else ()))]
+        for_xla = _TYPED_XLA_PRELUDE if tensorflow.has_typed_xla else _XLA_PRELUDE
+        lines = [f'#include "{name}"\n' for name in (*_PRELUDE, *(for_xla if xla else ()))]
         comment = f"// {tensorflow.version} {tensorflow.key} {setting}\n"
         header = self._generate("prelude", ".h", "".join([comment, *lines]))
         return Step(

@@ -89,13 +89,26 @@ def describe_cuda(nvcc: str, architectures: Sequence[str] = ()) -> Cuda:
     known = sorted(int(n) for n in re.findall(r"compute_(\d+)", _output(nvcc, "--list-gpu-arch")))
     targets = {_parse_architecture(name, known, version.group(1)) for name in architectures}
     if not targets:
-        present = {gpu.capability for gpu in driver.gpus()}
-        targets = {(number, "sm") for number in present if number in known}
-        if not targets or not present.issubset(known):
-            targets.add((min(number for number in known if number >= 60), "compute"))
+        targets = _default_targets(known, version.group(1))
     if all(kind == "sm" for _, kind in targets):
         targets.add((max(targets)[0], "compute"))
     return Cuda(nvcc, version.group(1), tuple(f"{kind}_{n}" for n, kind in sorted(targets)))
+
+
+def _default_targets(known: list[int], cuda_version: str) -> set[tuple[int, str]]:
+    gpus = driver.gpus()
+    targets = {(gpu.capability, "sm") for gpu in gpus if gpu.capability in known}
+    if not gpus or any(gpu.capability not in known for gpu in gpus):
+        targets.add((min(number for number in known if number >= 60), "compute"))
+    for gpu in gpus:
+        if not gpu.can_run(f"{kind}_{number}" for number, kind in targets):
+            raise BuildError(
+                f"CUDA {cuda_version} cannot build for this machine's {gpu.name} "
+                f"(sm_{gpu.capability}). Set NVCC to an older CUDA's nvcc (CUDA 12 goes back to "
+                "sm_50), name the architectures of other GPUs, as in `./configure.sh "
+                f"sm_{known[-1]}`, or run `./configure.sh --no-cuda`"
+            )
+    return targets
 
 
 def _parse_architecture(name: str, known: list[int], cuda_version: str) -> tuple[int, str]:

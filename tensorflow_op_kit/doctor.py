@@ -95,19 +95,14 @@ def _examine_library(test: SelfTest) -> Iterator[str]:
     has_wheel = (sys.platform, platform.machine()) == ("linux", "x86_64")
     if library.failure and (has_wheel or library.package.core_path.exists()):
         yield f"{name} has no kernels loaded: {library.failure}"
-    if library.ops is not None and not library.cuda and tf.config.list_physical_devices("GPU"):
+    has_nvidia_gpu = bool(driver.gpus() and tf.config.list_physical_devices("GPU"))
+    if library.ops is not None and not library.cuda and has_nvidia_gpu:
         yield (
             f"{name} was built without CUDA, so its ops run on the CPU. Install the manylinux "
             "wheel, or run `./configure.sh --cuda` and build it again."
         )
     if problem := library.driver_problem():
         yield problem
-    for gpu in driver.gpus() if library.cuda else []:
-        if not gpu.can_run(library.architectures):
-            yield (
-                f"{name} has no code for {gpu.name}. Run `./configure.sh sm_{gpu.capability}` "
-                "and build it again."
-            )
 
 
 def _examine_example(
@@ -138,11 +133,13 @@ def _run(test: SelfTest, example: Example, device: tf.config.LogicalDevice, *, x
 
     launch_count = test.launch_count or test.library.cuda_launch_count
     launches = launch_count()
-    call = tf.function(value_and_slope, jit_compile=True, autograph=False)
     with tf.device(device.name):
-        y, slope = (call if xla else value_and_slope)(tf.identity(np.float32(example.x)))
+        x = tf.identity(np.float32(example.x))
+        # Traced by hand, or TensorFlow would take the examples for one function being retraced.
+        compiled = tf.function(value_and_slope, jit_compile=True, autograph=False)
+        y, slope = (compiled.get_concrete_function(x) if xla else value_and_slope)(x)
     np.testing.assert_allclose(y, example.y, rtol=1e-5, err_msg="wrong output")
     np.testing.assert_allclose(slope, example.slope, rtol=1e-5, err_msg="wrong gradient")
-    has_kernel = test.library.ops is not None and test.library.cuda and device.device_type == "GPU"
+    has_kernel = test.library.serves_gpu() and device.device_type == "GPU"
     if has_kernel and not xla and launch_count() == launches:
         raise AssertionError("no CUDA kernel was launched")

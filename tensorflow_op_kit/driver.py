@@ -23,11 +23,19 @@ class Gpu:
         return False
 
 
-def _library() -> ctypes.CDLL | None:
+def _open(name: str) -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL(name)
     except OSError:
         return None
+
+
+def _library() -> ctypes.CDLL | None:
+    return _open("libcuda.so.1")
+
+
+def _management_library() -> ctypes.CDLL | None:
+    return _open("libnvidia-ml.so.1")
 
 
 def cuda_version() -> tuple[int, int] | None:
@@ -56,3 +64,32 @@ def gpus() -> list[Gpu]:
         driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
         found.append(Gpu(name.value.decode(), 10 * major.value + minor.value))
     return found
+
+
+def installed_gpus() -> list[Gpu] | None:
+    """Every GPU of the machine, hidden ones too, or None if the driver will not say.
+
+    This asks NVML, and so does not initialise CUDA.
+    """
+    nvml, count = _management_library(), ctypes.c_uint()
+    if nvml is None or nvml.nvmlInit_v2():
+        return None
+    try:
+        if nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
+            return None
+        found = []
+        for index in range(count.value):
+            device, major, minor = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
+            name = ctypes.create_string_buffer(256)
+            if (
+                nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
+                or nvml.nvmlDeviceGetName(device, name, len(name))
+                or nvml.nvmlDeviceGetCudaComputeCapability(
+                    device, ctypes.byref(major), ctypes.byref(minor)
+                )
+            ):
+                return None
+            found.append(Gpu(name.value.decode(), 10 * major.value + minor.value))
+        return found
+    finally:
+        nvml.nvmlShutdown()

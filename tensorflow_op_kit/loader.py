@@ -10,19 +10,17 @@ import warnings
 from pathlib import Path
 from typing import Any, Literal
 
-from tensorflow_op_kit import driver
+from tensorflow_op_kit import gpu_support
 from tensorflow_op_kit.abi import TensorFlowBuild
-from tensorflow_op_kit.builder import CORE_INFO_SYMBOL, XLA_SYMBOL
+from tensorflow_op_kit.builder import CORE_INFO_SYMBOL, SERVES_GPU_SYMBOL, XLA_SYMBOL
 from tensorflow_op_kit.cache import CachedBinding
 from tensorflow_op_kit.errors import BuildError
 from tensorflow_op_kit.package import OpPackage
 from tensorflow_op_kit.settings import environment_flag
 
-_OLDEST_DRIVERS = {12: 525, 13: 580}  # For each major release of CUDA.
-
 
 class FallbackWarning(RuntimeWarning):
-    """An op is running on stock TensorFlow ops because its kernels could not be loaded."""
+    """An op is running on stock TensorFlow ops, or on the CPU, because its kernels cannot run."""
 
 
 @dataclasses.dataclass
@@ -39,6 +37,7 @@ class OpLibrary:
         architectures: The core's machine code ("sm_90") and PTX ("compute_90").
         failure: Why `ops` is None, and the remedy.
         compile_forbidden: Whether that is only because TF_OP_KIT_NO_COMPILE is set.
+        gpu_problem: Why the core's CUDA kernels were not registered, and the remedy.
     """
 
     package: OpPackage
@@ -52,6 +51,7 @@ class OpLibrary:
     failure: str | None = None
     compile_forbidden: bool = False
     _warned: bool = dataclasses.field(default=False, repr=False)
+    gpu_problem: str | None = None
 
     def use_native(self) -> bool:
         """Whether a call made now should use the raw ops, and not stock ones.
@@ -59,20 +59,26 @@ class OpLibrary:
         False where no binding is loaded, which gives one warning, and while a function is being
         traced for XLA if `serves_xla` is false.
         """
+        import tensorflow as tf
+
         if self.ops is None:
             if not self._warned:
                 self._warned = True
                 message = f"{self.package.name} is using stock TensorFlow ops: {self.failure}"
                 warnings.warn(message, FallbackWarning, stacklevel=3)
             return False
-        return not tracing_for_xla() or self.serves_xla()
+        return tf.executing_eagerly() or self.serves_xla() or not tracing_for_xla()
+
+    def serves_gpu(self) -> bool:
+        """Whether CUDA kernels are registered for TensorFlow's GPUs."""
+        return self.ops is not None and self.cuda is not None and self.gpu_problem is None
 
     def serves_xla(self) -> bool:
         """Whether the binding has XLA kernels for every device that XLA might compile for."""
         import tensorflow as tf
 
         accelerators = {device.device_type for device in tf.config.get_visible_devices()} - {"CPU"}
-        return self.xla and accelerators.issubset({"GPU"} if self.cuda else ())
+        return self.xla and accelerators.issubset({"GPU"} if self.serves_gpu() else ())
 
     def cuda_launch_count(self) -> int:
         """How many kernels `op_kit::Launch` has started: proof that a GPU did the work."""
@@ -83,28 +89,26 @@ class OpLibrary:
         return int(count())
 
     def driver_problem(self) -> str | None:
-        """Says why the installed driver cannot run the core's CUDA kernels, if it cannot."""
-        supported = driver.cuda_version() if self.cuda else None
-        if not self.cuda or not supported:
+        """Says why this machine's driver or GPUs cannot run the core's kernels, if they cannot."""
+        if self.cuda is None:
             return None
-        major = int(self.cuda.partition(".")[0])
-        if supported[0] >= major:
-            return None
-        oldest = f" to {_OLDEST_DRIVERS[major]} or later" if major in _OLDEST_DRIVERS else ""
-        return (
-            f"{self.package.name} was built with CUDA {self.cuda}, but the NVIDIA driver supports "
-            f"only CUDA {supported[0]}.{supported[1]}, so its GPU kernels cannot run. Update the "
-            f"driver{oldest}, or build the package from source with an older CUDA."
-        )
+        return gpu_support.find_problem(self.package.name, self.cuda, self.architectures)
 
 
 def tracing_for_xla() -> bool:
-    """Whether the caller is being traced for `jit_compile=True` or for a TPU."""
-    import tensorflow as tf
-    from tensorflow.python.ops import control_flow_util
+    """Whether the caller is being traced for `jit_compile=True` or for a TPU.
 
+    TensorFlow has no public way to ask. In a release that has renamed the private one, this is
+    False, and an op that has no XLA kernel fails to compile where it would have fallen back.
+    """
+    import tensorflow as tf
+
+    try:
+        from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+    except ImportError:
+        return False
     return not tf.executing_eagerly() and bool(
-        control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+        GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
     )
 
 
@@ -117,11 +121,13 @@ def load_library(package_directory: str | os.PathLike[str]) -> OpLibrary:
     library = OpLibrary(OpPackage(Path(package_directory).resolve()))
     try:
         _load_core(library)
+        _check_gpus(library)
         _load_binding(library)
     except BuildError as error:
         library.failure = str(error)
-    if problem := library.driver_problem():
-        warnings.warn(problem, RuntimeWarning, stacklevel=2)
+    if library.gpu_problem:
+        outcome = "Its ops will run on the CPU, and under XLA as stock TensorFlow ops."
+        warnings.warn(f"{library.gpu_problem} {outcome}", FallbackWarning, stacklevel=2)
     return library
 
 
@@ -153,6 +159,13 @@ def _load_core(library: OpLibrary) -> None:
     info = json.loads(describe())
     library.core, library.cuda = core, info["cuda"]
     library.architectures = tuple(info["architectures"])
+
+
+def _check_gpus(library: OpLibrary) -> None:
+    """Keeps the binding from registering kernels whose launch would fail."""
+    library.gpu_problem = library.driver_problem()
+    if library.gpu_problem and library.core and hasattr(library.core, SERVES_GPU_SYMBOL):
+        ctypes.c_bool.in_dll(library.core, SERVES_GPU_SYMBOL).value = False
 
 
 def _load_binding(library: OpLibrary) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from pathlib import Path
 
 KIT_DIRECTORY = Path(__file__).resolve().parent
@@ -49,7 +50,18 @@ class OpPackage:
 
     @property
     def has_xla_sources(self) -> bool:
-        return bool(self._sources("xla"))
+        """Whether it has XLA code of its own, or ops for which the kit derives some."""
+        return bool(self._sources("xla")) or self._includes("op.h")
+
+    @property
+    def needs_typed_xla(self) -> bool:
+        """Whether it has handlers that were written by hand, for XLA's typed interface."""
+        return self._includes("xla.h") or self._includes("ffi.h", folder="xla/ffi/api")
+
+    def _includes(self, header: str, folder: str = f"{KIT_DIRECTORY.name}/cc") -> bool:
+        files = (path for path in (self.directory / "cc").rglob("*") if path.is_file())
+        pattern = re.compile(rf'^\s*#\s*include\s*["<]{folder}/{header}[">]'.encode(), re.MULTILINE)
+        return any(pattern.search(path.read_bytes()) for path in files)
 
     def _sources(self, *folders: str) -> list[Path]:
         roots = (self.directory / "cc" / folder for folder in folders)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import keyword
 import re
@@ -17,6 +18,14 @@ _PROJECT_FILES = KIT_DIRECTORY / "project"  # Each has ".in" after its name.
 _SOURCE_SUFFIXES = {".py", ".typed", ".cc", ".h", ".lds"}
 # tensorflow_NAME would hide one of the packages that this kit is installed with.
 _TAKEN_NAMES = {"op", "op_kit", "roi_pooling", "time_two", "zero_out"}
+# Or it would hide one of TensorFlow's companions, or take the name of one of its distributions.
+_COMPANIONS = """
+    aarch64 addons cloud compression core cpu cpu_aws data_validation datasets decision_forests
+    directml directml_plugin docs estimator examples federated gan gcs_config gnn gpu graphics hub
+    intel io io_gcs_filesystem lattice macos metadata metal model_analysis model_optimization
+    model_remediation models privacy probability quantum ranking recommenders recommenders_addons
+    rocm serving serving_api similarity text transform
+"""
 
 
 def write_project(name: str, directory: Path) -> None:
@@ -68,6 +77,10 @@ def _check_name(name: str, files: dict[str, str]) -> None:
     }
     if keyword.iskeyword(name) or name in _TAKEN_NAMES or name in in_use:
         raise BuildError(f"the name {name!r} already means something in the project. Take another")
+    if name in _COMPANIONS.split() or importlib.util.find_spec(f"tensorflow_{name}"):
+        raise BuildError(
+            f"the name {name!r} would hide tensorflow_{name}, another package. Take another"
+        )
 
 
 def _rename_kit(text: str, name: str) -> str:

@@ -21,6 +21,8 @@ _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-
 
 # XLA's headers include these projects by paths that TensorFlow's own flags do not cover.
 _XLA_INCLUDES = ("highwayhash", "farmhash_archive/src", "llvm-project/mlir/include")
+# Those of 2.19 also include two of LLVM's, which its wheel lacks.
+_LLVM_STAND_INS = KIT_DIRECTORY / "cc" / "xla" / "stand_ins"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Toolchain:
             *(["-O0", "-g"] if self.debug else ["-O2"]),
             *_HOST_FLAGS,
             *(f"-isystem{folder}" for folder in [*folders, *tensorflow.dependency_includes]),
+            *([f"-idirafter{_LLVM_STAND_INS}"] if tensorflow.version.startswith("2.19.") else []),
         ]
 
     def _shared_core_flags(self, package: OpPackage) -> list[str]:

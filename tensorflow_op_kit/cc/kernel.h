@@ -17,6 +17,9 @@
 
 #if TF_OP_KIT_CUDA
 #include "xla/stream_executor/stream.h"
+
+// In the core. The loader clears it where the GPUs cannot run the core's code.
+TF_OP_KIT_EXPORT bool tf_op_kit_serves_gpu;
 #endif
 
 // TensorFlow's headers call these constructors, which the libstdc++ of
@@ -58,6 +61,14 @@ inline absl::Status CoreStatus(const char* op_name, const char* error) {
   return absl::InternalError(absl::StrCat(op_name, ": ", error));
 }
 
+#if TF_OP_KIT_CUDA
+// The device type for which to register a CUDA kernel: `type`, or else one that
+// no device has, so that TensorFlow places the op on the CPU.
+inline const char* IfGpuIsServed(const char* type) {
+  return tf_op_kit_serves_gpu ? type : "UNSERVED_GPU";
+}
+#endif
+
 }  // namespace op_kit
 
 // Registers a kernel class for the CPU and, if the core has CUDA, for the GPU.
@@ -65,9 +76,10 @@ inline absl::Status CoreStatus(const char* op_name, const char* error) {
   TF_OP_KIT_REGISTER_ON_("CPU", "GPU", op_name, __VA_ARGS__)
 
 #if TF_OP_KIT_CUDA
-#define TF_OP_KIT_REGISTER_ON_(cpu, gpu, op_name, ...)             \
-  REGISTER_KERNEL_BUILDER(Name(op_name).Device(cpu), __VA_ARGS__); \
-  REGISTER_KERNEL_BUILDER(Name(op_name).Device(gpu), __VA_ARGS__)
+#define TF_OP_KIT_REGISTER_ON_(cpu, gpu, op_name, ...)                        \
+  REGISTER_KERNEL_BUILDER(Name(op_name).Device(cpu), __VA_ARGS__);            \
+  REGISTER_KERNEL_BUILDER(Name(op_name).Device(::op_kit::IfGpuIsServed(gpu)), \
+                          __VA_ARGS__)
 #else
 #define TF_OP_KIT_REGISTER_ON_(cpu, gpu, op_name, ...) \
   REGISTER_KERNEL_BUILDER(Name(op_name).Device(cpu), __VA_ARGS__)

@@ -65,31 +65,52 @@ def compiles(directory):
     return len(log.read_text().splitlines()) if log.exists() else 0
 
 
-def nvcc(directory):
+def nvcc(directory, version="12.9", architectures="50 60 80 90 120"):
     """Answers the questions that configuring asks of nvcc."""
-    script = """#!/bin/sh
+    script = f"""#!/bin/sh
 case $1 in
-  --version) echo "Cuda compilation tools, release 12.9, V12.9.86";;
-  --list-gpu-arch) printf 'compute_%s\\n' 50 60 80 90 120;;
+  --version) echo "Cuda compilation tools, release {version}, V{version}.86";;
+  --list-gpu-arch) printf 'compute_%s\\n' {architectures};;
 esac
 """
     return str(write(directory / "nvcc", script))
 
 
 def install_driver(monkeypatch, directory, version):
-    """Gives the kit a driver for CUDA `version`, such as 12040, with one sm_86 GPU."""
+    """Gives the kit a driver for CUDA `version`, such as 12040, with one sm_86 GPU.
+
+    Returns a flag that says whether CUDA has been initialised.
+    """
     source = f"""
+        #include <cstdlib>
         #include <cstring>
         extern "C" {{
-        int cuInit(int) {{ return 0; }}
+        int initialised = 0;
+        int cuInit(int) {{ initialised = 1; return 0; }}
         int cuDriverGetVersion(int* version) {{ *version = {version}; return 0; }}
-        int cuDeviceGetCount(int* count) {{ *count = 1; return 0; }}
+        int cuDeviceGetCount(int* count) {{
+          const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+          *count = !visible || *visible;
+          return 0;
+        }}
         int cuDeviceGet(int* device, int ordinal) {{ *device = ordinal; return 0; }}
         int cuDeviceGetName(char* name, int, int) {{ strcpy(name, "Test GPU"); return 0; }}
         int cuDeviceGetAttribute(int* value, int which, int) {{
           *value = which == 75 ? 8 : 6;
           return 0;
         }}
+        int nvmlInit_v2() {{ return 0; }}
+        int nvmlShutdown() {{ return 0; }}
+        int nvmlDeviceGetCount_v2(unsigned* count) {{ *count = 1; return 0; }}
+        int nvmlDeviceGetHandleByIndex_v2(unsigned, void**) {{ return 0; }}
+        int nvmlDeviceGetName(void*, char* name, unsigned) {{ return cuDeviceGetName(name, 0, 0); }}
+        int nvmlDeviceGetCudaComputeCapability(void*, int* major, int* minor) {{
+          *major = 8, *minor = 6;
+          return 0;
+        }}
         }}"""
     library = ctypes.CDLL(str(shared_object(directory / "libdriver.so", source)))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(driver, "_library", lambda: library)
+    monkeypatch.setattr(driver, "_management_library", lambda: library)
+    return ctypes.c_int.in_dll(library, "initialised")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tensorflow_op_kit import BuildError
-from tensorflow_op_kit.builder import Builder, default_jobs
+from tensorflow_op_kit.builder import Builder, can_build_xla, default_jobs
 from tensorflow_op_kit.compilers import Cuda, find_cxx
 from tensorflow_op_kit.toolchain import Toolchain
 from tests.kit import stand_ins
@@ -24,10 +24,10 @@ class Project:
         self.tensorflow = stand_ins.tensorflow(self.root / "tensorflow")
         self.core = self.package.directory / "cc/core"
 
-    def build(self, output=None, **options):
+    def build(self, output=None, add=False, **options):
         """Returns what was done, such as "compile answer.cc"."""
         builder = Builder(Toolchain(find_cxx(), **options), self.root / "objects", jobs=2)
-        self.outputs = builder.build([self.package], [self.tensorflow], output)
+        self.outputs = builder.build([self.package], [self.tensorflow], output, add=add)
         return [line.removeprefix("tiny: ") for line in self.capsys.readouterr().err.splitlines()]
 
     def answer(self):
@@ -88,9 +88,20 @@ def test_a_package_without_cuda_sources_is_cpu_only(project):
 
 def test_an_output_directory_loses_the_bindings_of_earlier_builds(project):
     stale = stand_ins.write(project.root / "stage/tiny/lib/libtiny-tf2.1-old.so", "")
+    project.build(project.root / "stage", add=True)
+    assert stale.exists()
     project.build(project.root / "stage")
     assert set(stale.parent.iterdir()) == set(project.outputs)
     assert not project.package.lib_directory.exists()
+
+
+@pytest.mark.parametrize(("header", "has_xla"), [("op.h", True), ("xla.h", False)])
+def test_only_derived_xla_code_is_built_for_the_older_interface(project, header, has_xla):
+    for name in ("xla/service/custom_call_status_internal.h", "external/highwayhash/a.h"):
+        stand_ins.write(project.tensorflow.include_directory / name, "")
+    source = f'#include "tensorflow_op_kit/cc/{header}"\n'
+    stand_ins.write(project.package.directory / "cc/xla/xla.cc", source)
+    assert can_build_xla(project.package, project.tensorflow) == has_xla
 
 
 def test_an_outside_library_is_linked_in_and_hidden(project):

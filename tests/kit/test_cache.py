@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -98,6 +99,41 @@ def test_a_directory_that_others_can_write_is_not_used(binding, unwritable_home)
     assert binding.find() is None
     with pytest.raises(BuildError, match=r"no cache directory can be written.*TF_OP_KIT_CACHE_DIR"):
         binding.compile()
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2], ids=["file", "entry", "cache"])
+def test_nothing_is_loaded_from_where_others_can_write(binding, capsys, depth):
+    path = binding.compile()
+    open_to_all = [path, *path.parents][depth]
+    open_to_all.chmod(0o777)
+    assert binding.find() is None
+    assert f"other users can write to {open_to_all}" in capsys.readouterr().err
+    assert binding.compile() == binding.find() is not None
+
+
+@pytest.mark.parametrize(("owner", "is_trusted"), [(0, True), (4242, False)])
+def test_a_cache_of_another_user_is_trusted_only_if_that_is_root(
+    binding, monkeypatch, owner, is_trusted
+):
+    path, lstat = binding.compile(), Path.lstat
+
+    def lstat_with_owner(path):
+        mode, inode, device, links, _, *rest = lstat(path)
+        return os.stat_result((mode, inode, device, links, owner, *rest))
+
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+    monkeypatch.setattr(Path, "lstat", lstat_with_owner)
+    assert binding.find() == (path if is_trusted else None)
+
+
+def test_a_cache_made_under_a_lax_umask_is_found_again(binding, tmp_path):
+    umask = os.umask(0)
+    try:
+        path = binding.compile()
+    finally:
+        os.umask(umask)
+    assert path.is_relative_to(tmp_path / "cache")
+    assert binding.find() == path
 
 
 def test_xla_sources_that_do_not_compile_are_left_out_aloud(binding, tmp_path, capsys):

@@ -69,6 +69,14 @@ def test_default_architectures(tmp_path, monkeypatch, present, expected):
     assert describe_cuda(stand_ins.nvcc(tmp_path)).architectures == expected
 
 
+def test_a_gpu_that_nvcc_has_dropped_is_an_error_unless_others_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "gpus", lambda: [driver.Gpu("V100", 70), driver.Gpu("H100", 90)])
+    nvcc = stand_ins.nvcc(tmp_path, "13.0", "75 80 90")
+    with pytest.raises(BuildError, match=r"CUDA 13\.0 cannot build .* V100 .* older CUDA's nvcc"):
+        describe_cuda(nvcc)
+    assert describe_cuda(nvcc, ["sm_90"]).architectures == ("compute_90", "sm_90")
+
+
 @pytest.mark.parametrize("name", ["sm_35", "hopper", "sm_"])
 def test_an_unknown_architecture_lists_the_known_ones(tmp_path, name):
     with pytest.raises(BuildError, match=f"got '{name}'. Choose from sm_50, sm_60"):

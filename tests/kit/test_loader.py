@@ -1,6 +1,9 @@
 """Which binding the loader takes, and what it, `build` and `doctor` say when there is none."""
 
+import ctypes
 import dataclasses
+import json
+import re
 import shutil
 import sys
 import types
@@ -9,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_time_two
-from tensorflow_op_kit import FallbackWarning, commands, driver, load_library
+from tensorflow_op_kit import FallbackWarning, commands, doctor, driver, load_library
 from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_op_kit.builder import Builder
 from tensorflow_op_kit.compilers import find_cxx
@@ -125,17 +128,81 @@ def test_doctor_finds_a_gpu_that_tensorflow_lacks(package, monkeypatch, tmp_path
     assert "./configure.sh sm_86" in errors
 
 
-def test_an_old_driver_gets_both_versions_on_import(package, monkeypatch, tmp_path):
-    info = 'R"({"cuda": "12.9", "architectures": ["sm_80"]})"'
-    source = f'extern "C" const char* tf_op_kit_core_info() {{ return {info}; }}'
-    stand_ins.shared_object(package.core_path, source)
-    monkeypatch.setenv("TF_OP_KIT_NO_COMPILE", "1")
-    stand_ins.install_driver(monkeypatch, tmp_path, 11080)
-    with pytest.warns(RuntimeWarning, match=r"CUDA 12\.9, but .* only CUDA 11\.8.* 525 or later"):
-        load_library(package.directory)
+def test_doctor_is_not_taken_for_a_function_that_retraces(package, monkeypatch, caplog):
+    monkeypatch.setattr(tf.get_logger(), "propagate", True)
+    assert not doctor.examine([SelfTest(load_library(package.directory), [DOUBLING] * 12)])
+    assert "retracing" not in caplog.text
 
 
-def test_a_driver_of_the_same_major_version_will_do(package, monkeypatch, tmp_path):
-    library = dataclasses.replace(load_library(package.directory), cuda="12.9")
-    stand_ins.install_driver(monkeypatch, tmp_path, 12000)
-    assert library.driver_problem() is None
+@pytest.fixture
+def load_cuda_core(package, monkeypatch):
+    """Loads a core of CUDA 12.9. Returns the library, and the flag that its binding would read."""
+
+    def load(*architectures):
+        info = json.dumps({"cuda": "12.9", "architectures": architectures})
+        source = f"""extern "C" {{
+            bool tf_op_kit_serves_gpu = true;
+            const char* tf_op_kit_core_info() {{ return R"({info})"; }}
+            int answer() {{ return 42; }}
+        }}"""
+        stand_ins.shared_object(package.core_path, source)
+        library = load_library(package.directory)
+        return library, ctypes.c_bool.in_dll(library.core, "tf_op_kit_serves_gpu").value
+
+    monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
+    return load
+
+
+@pytest.mark.parametrize(
+    ("version", "code", "message"),
+    [
+        (11080, "sm_80", r"CUDA 12\.9, but .* only CUDA 11\.8.* 525 or later"),
+        (12040, "compute_60", r"only PTX for Test GPU.* only CUDA 12\.4.*configure.sh sm_86"),
+        (13000, "sm_90", r"no code for Test GPU.*configure.sh sm_86"),
+    ],
+)
+def test_a_gpu_that_cannot_run_the_core_is_found_on_import(
+    load_cuda_core, monkeypatch, tmp_path, command, version, code, message
+):
+    stand_ins.install_driver(monkeypatch, tmp_path, version)
+    with pytest.warns(FallbackWarning, match=message) as warnings:
+        library, registers_on_gpu = load_cuda_core(code)
+    assert len(warnings) == 1
+    assert (registers_on_gpu, library.serves_gpu(), library.use_native()) == (False, False, True)
+    status, _, errors = command("doctor", library)
+    assert status == 1
+    assert re.search(message, errors)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("version", "code"), [(12000, "sm_80"), (12090, "compute_60")])
+def test_a_gpu_that_can_is_served_without_initialising_cuda(
+    load_cuda_core, monkeypatch, tmp_path, version, code
+):
+    initialised = stand_ins.install_driver(monkeypatch, tmp_path, version)
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: pytest.fail("listed"))
+    library, registers_on_gpu = load_cuda_core(code)
+    assert (registers_on_gpu, library.serves_gpu(), initialised.value) == (True, True, 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_hidden_gpu_is_no_problem(load_cuda_core, monkeypatch, tmp_path):
+    stand_ins.install_driver(monkeypatch, tmp_path, 12090)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert load_cuda_core("sm_90")[1]
+
+
+@pytest.mark.parametrize("kind", ["rocm", "plug-in", "plug-in beside CUDA"])
+def test_a_gpu_of_another_kind_gets_no_cuda_kernels(load_cuda_core, monkeypatch, tmp_path, kind):
+    gpus = [tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")]
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: gpus)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda: gpus)
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {})
+    monkeypatch.setattr(tf.test, "is_built_with_rocm", lambda: kind == "rocm")
+    if "CUDA" in kind:
+        stand_ins.install_driver(monkeypatch, tmp_path, 12090)
+        (tmp_path / "tensorflow-plugins").mkdir()
+    with pytest.warns(FallbackWarning, match="ROCm or pluggable") as warnings:
+        library, registers_on_gpu = load_cuda_core("sm_80")
+    library.xla = True
+    assert (len(warnings), registers_on_gpu, library.serves_xla()) == (1, False, False)

@@ -1,14 +1,20 @@
 """`python -m tensorflow_op_kit new`."""
 
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from tensorflow_op_kit.__main__ import main
+from tensorflow_op_kit.abi import TensorFlowBuild
+from tests.docs.pages import ROOT
 from tests.kit import stand_ins
+
+PROBES = Path(__file__).with_name("probes")
 
 
 def run(command, directory):
@@ -17,22 +23,48 @@ def run(command, directory):
     return result.stdout
 
 
-def test_a_new_project_passes_its_tests_and_its_wheel_works(tmp_path, monkeypatch):
+def follow_the_guide(project):
+    page = (ROOT / "docs/writing-an-op.md").read_text()
+    files = re.findall(r"^```\w+\n(?://|#) (\S+/\S+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
+    assert len(files) == 7
+    for name, text in files:
+        assert (project / name).is_file(), name
+        (project / name).write_text(text)
+
+
+def add_probes(project):
+    names = ["derived_probe.cc", *["by_hand_probe.cc"] * TensorFlowBuild.running().has_typed_xla]
+    for name in names:
+        text = (PROBES / name).read_text().replace("_op_kit/", "_point_sample_kit/")
+        (project / "tensorflow_point_sample/cc/kernels" / name).write_text(text)
+    shutil.copy(PROBES / "probe_tests.py", project / "tests/test_probes.py")
+
+
+def test_a_new_project_passes_its_tests_and_becomes_the_guides_op(tmp_path, monkeypatch):
+    """One test, so that TensorFlow's headers are compiled once."""
     monkeypatch.delenv("MAKEFLAGS", raising=False)
     project, site = tmp_path / "project", tmp_path / "site"
-    assert main(["new", "my_op", str(project)]) == 0
+    assert main(["new", "point_sample", str(project)]) == 0
     for path in project.rglob("*"):
+        assert "tensorflow_op_kit" not in path.name
         if path.is_file() and path.name != "scaffold.py":
             assert "tensorflow_op_kit" not in path.read_text(), path
             assert "timetwo" not in path.read_text().lower().replace("_", ""), path
+    make = ["make", f"PYTHON={sys.executable}", "test"]
+    assert "test_point_sample.py ..." in run(make, project)
 
-    assert " passed" in run(["make", "test", "wheel", f"PYTHON={sys.executable}"], project)
+    follow_the_guide(project)
+    add_probes(project)
+    output = run([*make, "wheel"], project)
+    assert "test_point_sample.py ..." in output
+    assert "test_probes.py ..." in output
+
     shutil.rmtree(project / "build")  # Over a gigabyte, and pytest keeps its directories.
-    (wheel,) = project.glob("dist/tensorflow_my_op-*-py3-none-linux_*.whl")
+    (wheel,) = project.glob("dist/tensorflow_point_sample-*-py3-none-linux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    report = run([sys.executable, "-m", "tensorflow_my_op", "doctor"], site)
-    assert str(site / "tensorflow_my_op/lib") in report
+    report = run([sys.executable, "-m", "tensorflow_point_sample", "doctor"], site)
+    assert str(site / "tensorflow_point_sample/lib") in report
     assert "CPU:0 eager ok, XLA ok" in report
 
 
@@ -42,6 +74,14 @@ def test_a_new_project_passes_its_tests_and_its_wheel_works(tmp_path, monkeypatc
 def test_a_bad_name_is_refused(tmp_path, capsys, name):
     assert main(["new", name, str(tmp_path / "project")]) == 1
     assert repr(name) in capsys.readouterr().err
+    assert not (tmp_path / "project").exists()
+
+
+@pytest.mark.parametrize("name", ["text", "io", "hub", "addons", "datasets", "cpu", "installed"])
+def test_a_name_that_would_hide_a_package_is_refused(tmp_path, monkeypatch, capsys, name):
+    monkeypatch.syspath_prepend(stand_ins.write(tmp_path / "tensorflow_installed.py", "").parent)
+    assert main(["new", name, str(tmp_path / "project")]) == 1
+    assert f"would hide tensorflow_{name}" in capsys.readouterr().err
     assert not (tmp_path / "project").exists()
 
 

@@ -44,7 +44,8 @@ def test_a_core_exports_its_interface_and_needs_only_the_system(package):
     interface = set(re.findall(r"_EXPORT [^;(#]*?\b(tf_\w+)\(", headers))
     defined, needed, search = dynamic_section(package.core_path)
     assert interface
-    assert defined - {"tf_op_kit_cuda_launch_count"} == interface | {"tf_op_kit_core_info"}
+    for_cuda = {"tf_op_kit_cuda_launch_count", "tf_op_kit_serves_gpu"}
+    assert defined - for_cuda == interface | {"tf_op_kit_core_info"}
     assert not needed
     assert search <= {"$ORIGIN"}
 

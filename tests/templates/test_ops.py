@@ -22,15 +22,13 @@ class Op:
     library: OpLibrary
     reference: Callable  # Both ops are linear and symmetric, so this gives the gradient too.
     raw_name: str
-    calls_core_under_xla: bool
 
     def run(self, device, mode, function, *arrays):
         """Calls `function` on tensors, and checks that CUDA did the work if and only if due."""
         before = self.library.cuda_launch_count()
         with tf.device(device):
             result = staged(function, mode)(*map(tf.identity, arrays)).numpy()
-        uses_core = mode != "xla" or (self.calls_core_under_xla and self.library.xla)
-        is_due = is_gpu(device) and uses_core and arrays[0].size > 0
+        is_due = is_gpu(device) and arrays[0].size > 0
         assert (self.library.cuda_launch_count() > before) == is_due
         return np.asarray(result)
 
@@ -42,16 +40,14 @@ def keep_first(x):
 
 
 TIME_TWO = Op(
-    tensorflow_time_two.time_two, tensorflow_time_two.LIBRARY, lambda x: x + x, "KitTimeTwo", True
+    tensorflow_time_two.time_two, tensorflow_time_two.LIBRARY, lambda x: x + x, "KitTimeTwo"
 )
-ZERO_OUT = Op(
-    tensorflow_zero_out.zero_out, tensorflow_zero_out.LIBRARY, keep_first, "KitZeroOut", False
-)
+ZERO_OUT = Op(tensorflow_zero_out.zero_out, tensorflow_zero_out.LIBRARY, keep_first, "KitZeroOut")
 
 
 @pytest.fixture(params=[TIME_TWO, ZERO_OUT], ids=["time_two", "zero_out"])
 def op(request):
-    assert request.param.library.failure is None
+    assert (request.param.library.failure, request.param.library.xla) == (None, True)
     return request.param
 
 

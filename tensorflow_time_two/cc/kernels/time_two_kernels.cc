@@ -1,31 +1,33 @@
-// The OpKernel, for the CPU and the GPU: validate, allocate, call the core.
+// Hands the op's tensors to the core. The kit calls this class on the CPU and
+// the GPU: eagerly, in graphs and under XLA.
 
-#include "tensorflow_op_kit/cc/kernel.h"
+#include "tensorflow_op_kit/cc/op.h"
 #include "tensorflow_time_two/cc/core/time_two.h"
 
 namespace {
 
-class TimeTwoOp : public tensorflow::OpKernel {
+class TimeTwoOp : public op_kit::Op {
  public:
-  using OpKernel::OpKernel;
-
-  void Compute(tensorflow::OpKernelContext* context) override {
-    const tensorflow::Tensor& x = context->input(0);
-    const auto dtype = op_kit::DtypeOf(x.dtype());
-    OP_REQUIRES_OK(context, dtype.status());
-
-    // If nothing else needs the input, its memory becomes the output.
-    tensorflow::Tensor* y = nullptr;
-    OP_REQUIRES_OK(context, context->forward_input_or_allocate_output(
-                                {0}, 0, x.shape(), &y));
-
-    const char* error =
-        tf_time_two_run(op_kit::DeviceOf(context),
-                        {*dtype, x.NumElements(), x.data(), y->data()});
-    OP_REQUIRES_OK(context, op_kit::CoreStatus("time_two", error));
+  absl::Status ReadAttributes(const op_kit::Attributes& attributes) override {
+    return attributes.GetAttr("T", &dtype_);
   }
+
+  absl::Status Run(const op_kit::Call& call) const override {
+    const op_kit::Array& x = call.inputs[0];
+    const op_kit::Array& y = call.outputs[0];
+    const char* error =
+        tf_time_two_run(call.device, {dtype_, x.size(), x.data, y.data});
+    return op_kit::CoreStatus("time_two", error);
+  }
+
+ private:
+  op_kit::Dtype dtype_;
 };
 
-TF_OP_KIT_REGISTER_KERNEL("KitTimeTwo", TimeTwoOp);
+// Each trait is a promise, which call.h in the kit spells out. Drop any that
+// stops being true when the op changes.
+TF_OP_KIT_REGISTER_OP("KitTimeTwo", TimeTwoOp,
+                      op_kit::kInPlace | op_kit::kZeroPadding |
+                          op_kit::kReplayable);
 
 }  // namespace

@@ -1,5 +1,6 @@
-// The op's signature and shape function. SavedModels hold these names, so never
-// change one, and give any new attribute a default.
+// The op's signature, and the shape function by which the kit checks its inputs
+// and allocates its outputs. SavedModels hold these names, so never change one,
+// and give any new attribute a default.
 
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"

@@ -1,7 +1,7 @@
 """The Python function, its stock-TensorFlow fallback and its gradient."""
 
 import tensorflow as tf
-from tensorflow.python.platform import resource_loader
+from tensorflow.compat.v1 import resource_loader
 
 from tensorflow_op_kit import checked_tensor, load_library
 
