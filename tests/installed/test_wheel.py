@@ -1,9 +1,12 @@
 """The release wheel, installed beside some TensorFlow. `make test-matrix` runs this."""
 
+import functools
 import os
+import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -11,12 +14,13 @@ import tensorflow_roi_pooling as roi
 import tensorflow_time_two
 import tensorflow_zero_out
 from tensorflow_op_kit import commands
+from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_roi_pooling.python.library import LIBRARY
 from tests.ops import scenes
 from tests.support import conformance
-from tests.support.running import ROOT, run, with_gradient
+from tests.support.running import ROOT, run, staged, with_gradient
 
-HAS_XLA_HEADERS = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 20)
+pytestmark = pytest.mark.filterwarnings("error::tensorflow_op_kit.FallbackWarning")
 
 
 @pytest.mark.parametrize(
@@ -25,7 +29,7 @@ HAS_XLA_HEADERS = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 20)
     ids=lambda library: library.package.name,
 )
 def test_the_binding_is_bundled_and_nothing_was_compiled(device, library):
-    assert (library.failure, library.binding, library.xla) == (None, "bundled", HAS_XLA_HEADERS)
+    assert (library.failure, library.binding, library.xla) == (None, "bundled", True)
     assert library.cuda.startswith("12.")
     assert not Path(library.path).is_relative_to(ROOT)
     assert not Path(os.environ["TF_OP_KIT_CACHE_DIR"]).exists()
@@ -37,6 +41,43 @@ def test_the_binding_is_bundled_and_nothing_was_compiled(device, library):
 def test_against_the_oracle(device, variant, dtype, channels):
     scene = scenes.make(variant, dtype, channels=channels)
     scene.check(*scene.run(device, implementation="native"))
+
+
+@scenes.every_variant
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_against_the_oracle_under_xla(device, variant, dtype):
+    scene = scenes.make(variant, dtype, channels=37)
+    scene.check(*scene.run(device, "xla", implementation="native"))
+
+
+def test_a_saved_graph_compiles_to_the_native_kernels(device, tmp_path):
+    """Traced without XLA, then compiled with its gradient and a box count that depends on data."""
+    scene = scenes.make("multilevel")
+    keep = np.arange(len(scene.boxes)) % 3 > 0
+
+    def call(maps, boxes, keep):
+        boxes = tensorflow_time_two.time_two(tf.boolean_mask(boxes, keep)) / 2
+        output = scene.call(maps, boxes)
+        return output + tensorflow_zero_out.zero_out(output)
+
+    arguments = (scene.maps, scene.boxes, keep)
+    module = tf.Module()
+    signature = tf.nest.map_structure(
+        lambda array: tf.TensorSpec(array.shape, array.dtype), arguments
+    )
+    module.call = tf.function(call, signature, autograph=False)
+    tf.saved_model.save(module, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+
+    step = functools.partial(with_gradient(loaded.call), None)
+    results = run(device, "xla", step, *arguments, launches=2)
+    scenes.assert_all_close(results, run(device, "eager", with_gradient(call), None, *arguments))
+    with tf.device(device):
+        tensors = tf.nest.map_structure(tf.identity, arguments)
+        hlo = staged(step, "xla").experimental_get_compiler_ir(*tensors)(stage="hlo")
+    targets = set(re.findall(r'custom_call_target="(\w+)"', hlo))
+    assert targets >= {"TfRoiExtract", "TfRoiFeatureGrad", "KitTimeTwo", "KitZeroOut"}
+    assert ("API_VERSION_TYPED_FFI" in hlo) == TensorFlowBuild.running().has_typed_xla
 
 
 @pytest.mark.parametrize("name", conformance.names())
@@ -55,7 +96,6 @@ def test_conformance(device, name):
         case.check_gradients(gradients)
 
 
-@pytest.mark.filterwarnings("ignore::tensorflow_op_kit.FallbackWarning")
 def test_doctor_runs_every_op_eagerly_and_under_xla(device, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "doctor"])
     packages = ["tensorflow_roi_pooling", "tensorflow_time_two", "tensorflow_zero_out"]

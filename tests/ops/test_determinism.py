@@ -28,8 +28,9 @@ def check_repeats(device, function, *arguments):
     first = running.run(device, "eager", function, *arguments, launches=2)
     modes = ["eager", "xla"] if running.HAS_XLA else ["eager"]
     for staged in map(functools.partial(running.staged, function), modes):
-        for _ in range(20):
-            scenes.assert_same_bits(running.run(device, "eager", staged, *arguments), first)
+        for turn in range(20):  # When XLA replays a call, the core counts no launch.
+            again = running.run(device, "eager", staged, *arguments, launches=int(turn == 0))
+            scenes.assert_same_bits(again, first)
 
 
 @pytest.mark.usefixtures("_determinism")

@@ -87,10 +87,12 @@ def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
                 loss, _ = function(boxes)
         return float(loss)
 
+    launches = runtime.cuda_launch_count()
     first_loss = train(500)
-    before, launches = bytes_in_use(device), runtime.cuda_launch_count()
+    before = bytes_in_use(device)
     assert train(10_000) < first_loss / 2
     host_growth, gpu_growth = bytes_in_use(device) - before
     assert host_growth < 2**20  # Leaking the smallest block in each raw op would be 4 MB.
     assert gpu_growth < 2**16
-    assert (runtime.cuda_launch_count() - launches >= 130_000) == running.is_gpu(device)
+    least = 13 if mode == "xla" else 13 * 10_500  # XLA may record one step, and replay it.
+    assert (runtime.cuda_launch_count() - launches >= least) == running.is_gpu(device)

@@ -44,7 +44,9 @@ def test_masked_boxes(variant, form, device):
     for keep in (KEEP, np.zeros(12, bool), np.ones(12, bool)):
         kept = scene.replace(boxes=scene.boxes[keep])
         kept.upstream[:] = 1
-        kept.check(*running.run(device, "eager", function, scene.maps, scene.boxes, keep))
+        launches = int(keep is KEEP)  # When XLA replays a call, the core counts no launch.
+        arguments = (scene.maps, scene.boxes, keep)
+        kept.check(*running.run(device, "eager", function, *arguments, launches=launches))
 
 
 def test_boxes_after_non_max_suppression(device):

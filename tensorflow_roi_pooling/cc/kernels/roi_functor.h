@@ -6,11 +6,10 @@
 
 #include <cstdint>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
-#include "tensorflow_op_kit/cc/device.h"
+#include "tensorflow_op_kit/cc/call.h"
 #include "tensorflow_roi_pooling/cc/core/roi_core.h"
 #include "tensorflow_roi_pooling/cc/ops/roi_shapes.h"
 #include "tensorflow_roi_pooling/cc/ops/roi_signature.h"
@@ -25,30 +24,21 @@ class WithPass : public Kernel {
       : Kernel(context, kPass) {}
 };
 
-// The addresses of an op's tensors, in the op's order. TfRoiFeatureGrad's
-// shapes keep their places, and are not read.
-struct Buffers {
-  absl::InlinedVector<const void*, 8> inputs;
-  absl::InlinedVector<void*, 8> outputs;
-  void* workspace = nullptr;
-  int64_t workspace_bytes = 0;
-};
-
-// The problem, with the boxes of `buffers` and what goes with them.
+// The problem, with the boxes of `call` and what goes with them.
 inline TfRoiProblem WithBoxes(const Signature& signature, const Plan& plan,
-                              const Buffers& buffers) {
+                              const op_kit::Call& call) {
   TfRoiProblem problem = plan.problem;
   problem.boxes =
-      static_cast<const float*>(buffers.inputs[signature.boxes_input()]);
+      static_cast<const float*>(call.inputs[signature.boxes_input()].data);
   if (signature.has_indices()) {
-    problem.box_indices = buffers.inputs[signature.indices_input()];
+    problem.box_indices = call.inputs[signature.indices_input()].data;
   }
   if (signature.has_mask()) {
     problem.box_mask =
-        static_cast<const uint8_t*>(buffers.inputs[signature.mask_input()]);
+        static_cast<const uint8_t*>(call.inputs[signature.mask_input()].data);
   }
   if (signature.has_levels()) {
-    problem.levels = buffers.inputs[signature.levels_input()];
+    problem.levels = call.inputs[signature.levels_input()].data;
   }
   return problem;
 }
@@ -61,28 +51,32 @@ inline int64_t WorkspaceBytes(const Signature& signature, const Plan& plan) {
 }
 
 inline absl::Status RunPass(const Signature& signature, const Plan& plan,
-                            const op_kit::Device& where,
-                            const Buffers& buffers) {
+                            const op_kit::Call& call) {
   // As the pool's threads do, so that it never matters which thread ran a task.
   const tensorflow::port::ScopedFlushDenormal flush_denormals;
+  const op_kit::Device& where = call.device;
   const TfRoiDevice device = {
-      where.is_cuda, where.num_threads, where.parallel_for,     where.pool,
-      where.stream,  buffers.workspace, buffers.workspace_bytes};
-  const TfRoiProblem problem = WithBoxes(signature, plan, buffers);
-  const void* const* maps = buffers.inputs.data();
-  void* const* outputs = buffers.outputs.data();
-  const void* grad =
-      signature.reads_grad() ? buffers.inputs[signature.grad_input()] : nullptr;
+      where.is_cuda, where.num_threads, where.parallel_for, where.pool,
+      where.stream,  call.scratch,      call.scratch_bytes};
+  const TfRoiProblem problem = WithBoxes(signature, plan, call);
+  const void* maps[TF_ROI_MAX_MAPS] = {};
+  for (int m = 0; m < signature.num_maps; ++m) maps[m] = call.inputs[m].data;
+  void* outputs[TF_ROI_MAX_MAPS] = {};
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    outputs[i] = call.outputs[i].data;
+  }
+  const void* grad = signature.reads_grad()
+                         ? call.inputs[signature.grad_input()].data
+                         : nullptr;
   const void* winners = signature.reads_winners()
-                            ? buffers.inputs[signature.winners_input()]
+                            ? call.inputs[signature.winners_input()].data
                             : nullptr;
   TfRoiError error;
   int code = TF_ROI_OK;
   switch (signature.pass) {
     case Pass::kExtract:
     case Pass::kExtractWithWinners:
-      code = tf_roi_forward(&problem, &device, maps, outputs[0],
-                            signature.has_winners() ? outputs[1] : nullptr,
+      code = tf_roi_forward(&problem, &device, maps, outputs[0], outputs[1],
                             &error);
       break;
     case Pass::kSelect:

@@ -42,44 +42,47 @@ class RoiKernel : public tensorflow::OpKernel {
 
   void Compute(OpKernelContext* context) override {
     Shapes shapes;
-    Buffers buffers;
-    OP_REQUIRES_OK(context, ReadInputs(context, &shapes, &buffers));
+    op_kit::Call call;
+    call.device = op_kit::DeviceOf(context);
+    OP_REQUIRES_OK(context, ReadInputs(context, &shapes, &call));
     Plan plan;
     OP_REQUIRES_OK(context, MakePlan(signature_, shapes, &plan));
-    const op_kit::Device device = op_kit::DeviceOf(context);
-    if (!device.is_cuda) {
-      OP_REQUIRES_OK(context, CheckBoxes(plan, buffers));
+    if (!call.device.is_cuda) {
+      OP_REQUIRES_OK(context, CheckBoxes(plan, call));
     } else if (validate_boxes_) {
-      OP_REQUIRES_OK(context, CheckBoxesOnGpu(context, plan, buffers));
+      OP_REQUIRES_OK(context, CheckBoxesOnGpu(context, plan, call));
     }
 
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
       Tensor* output = nullptr;
       OP_REQUIRES_OK(context, context->allocate_output(
                                   i, TensorShape(*plan.outputs[i]), &output));
-      buffers.outputs.push_back(output->data());
+      call.outputs.push_back(
+          {output->dtype(), *plan.outputs[i], output->data()});
     }
     // Freeing it before the kernels end is safe: the GPU's allocator hands
     // memory out again only to later work on the same stream.
     Tensor workspace;
-    const int64_t bytes = device.is_cuda ? WorkspaceBytes(signature_, plan) : 0;
+    const int64_t bytes =
+        call.device.is_cuda ? WorkspaceBytes(signature_, plan) : 0;
     if (bytes > 0) {
       OP_REQUIRES_OK(context,
                      context->allocate_temp(tensorflow::DT_UINT8,
                                             TensorShape({bytes}), &workspace));
-      buffers.workspace = workspace.data();
-      buffers.workspace_bytes = bytes;
+      call.scratch = workspace.data();
+      call.scratch_bytes = bytes;
     }
-    OP_REQUIRES_OK(context, RunPass(signature_, plan, device, buffers));
+    OP_REQUIRES_OK(context, RunPass(signature_, plan, call));
   }
 
  private:
   absl::Status ReadInputs(OpKernelContext* context, Shapes* shapes,
-                          Buffers* buffers) const {
+                          op_kit::Call* call) const {
     for (int i = 0; i < signature_.num_inputs(); ++i) {
       const Tensor& input = context->input(i);
       const auto sizes = input.shape().dim_sizes();
       Dims dims(sizes.begin(), sizes.end());
+      call->inputs.push_back({input.dtype(), dims, input.data()});
       if (signature_.is_shape_input(i)) {
         TF_RETURN_IF_ERROR(CheckShapeInput(signature_, dims));
         // Not vec<int32_t>(), which aborts on an unaligned tensor.
@@ -87,12 +90,11 @@ class RoiKernel : public tensorflow::OpKernel {
         dims.assign(values, values + 4);
       }
       shapes->push_back(std::move(dims));
-      buffers->inputs.push_back(input.data());
     }
     return absl::OkStatus();
   }
 
-  absl::Status CheckBoxes(const Plan& plan, const Buffers& on_host) const {
+  absl::Status CheckBoxes(const Plan& plan, const op_kit::Call& on_host) const {
     const TfRoiProblem problem = WithBoxes(signature_, plan, on_host);
     TfRoiError error;
     return CoreStatus(tf_roi_check_boxes(&problem, validate_boxes_, &error),
@@ -100,14 +102,14 @@ class RoiKernel : public tensorflow::OpKernel {
   }
 
   absl::Status CheckBoxesOnGpu(OpKernelContext* context, const Plan& plan,
-                               Buffers buffers) const {
+                               op_kit::Call call) const {
     Tensor copies[4];  // The boxes, then any indices, mask and levels.
     for (int i = 0, input = signature_.boxes_input();
          input < signature_.grad_input(); ++i, ++input) {
       TF_RETURN_IF_ERROR(CopyInputToHost(context, input, &copies[i]));
-      buffers.inputs[input] = copies[i].data();
+      call.inputs[input].data = copies[i].data();
     }
-    return CheckBoxes(plan, buffers);
+    return CheckBoxes(plan, call);
   }
 
   Signature signature_;
@@ -126,9 +128,10 @@ TF_OP_KIT_REGISTER_KERNEL("TfRoiBoxGrad", KernelFor<Pass::kBoxGrad>);
 REGISTER_KERNEL_BUILDER(Name("TfRoiFeatureGrad").Device("CPU"),
                         KernelFor<Pass::kFeatureGrad>);
 #if TF_OP_KIT_CUDA
-REGISTER_KERNEL_BUILDER(
-    Name("TfRoiFeatureGrad").Device("GPU").HostMemory("feature_shapes"),
-    KernelFor<Pass::kFeatureGrad>);
+REGISTER_KERNEL_BUILDER(Name("TfRoiFeatureGrad")
+                            .Device(op_kit::IfGpuIsServed("GPU"))
+                            .HostMemory("feature_shapes"),
+                        KernelFor<Pass::kFeatureGrad>);
 #endif
 
 }  // namespace

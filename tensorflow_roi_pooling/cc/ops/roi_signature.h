@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -24,7 +23,7 @@
 
 namespace tf_roi::binding {
 
-enum class Pass : int32_t {
+enum class Pass {
   kExtract,
   kExtractWithWinners,
   kSelect,
@@ -76,21 +75,6 @@ struct Signature {
     return method().grid == Grid::kRotatedSamples ? 5 : 4;
   }
 
-  // Not for a shape input.
-  tensorflow::DataType input_dtype(int input) const {
-    if (input == boxes_input()) return tensorflow::DT_FLOAT;
-    if (has_indices() && input == indices_input()) return index_dtype;
-    if (has_mask() && input == mask_input()) return mask_dtype;
-    if (has_levels() && input == levels_input()) return level_dtype;
-    return input == winners_input() ? winner_dtype : dtype;
-  }
-
-  tensorflow::DataType output_dtype(int output) const {
-    if (pass == Pass::kBoxGrad) return tensorflow::DT_FLOAT;
-    const bool is_winners = pass == Pass::kExtractWithWinners && output == 1;
-    return is_winners ? winner_dtype : dtype;
-  }
-
   // An error that starts with the public function's name.
   template <typename... Pieces>
   absl::Status Invalid(const Pieces&... pieces) const {
@@ -113,11 +97,6 @@ inline absl::Status CoreStatus(int code, const TfRoiError& error) {
   }
 }
 
-inline bool IsOneOf(tensorflow::DataType dtype,
-                    std::initializer_list<tensorflow::DataType> choices) {
-  return std::find(choices.begin(), choices.end(), dtype) != choices.end();
-}
-
 // Checks that the attributes make sense together.
 inline absl::Status CheckSignature(const Signature& signature) {
   const TfRoiOptions& options = signature.options;
@@ -127,23 +106,6 @@ inline absl::Status CheckSignature(const Signature& signature) {
   TfRoiError error;
   TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(&empty, &error), error));
 
-  if (signature.pass < Pass::kExtract || signature.pass > Pass::kBoxGrad ||
-      !IsOneOf(signature.dtype,
-               {tensorflow::DT_HALF, tensorflow::DT_BFLOAT16,
-                tensorflow::DT_FLOAT, tensorflow::DT_DOUBLE}) ||
-      !IsOneOf(signature.index_dtype,
-               {tensorflow::DT_INVALID, tensorflow::DT_INT32,
-                tensorflow::DT_INT64}) ||
-      !IsOneOf(signature.mask_dtype,
-               {tensorflow::DT_INVALID, tensorflow::DT_BOOL}) ||
-      !IsOneOf(signature.level_dtype,
-               {tensorflow::DT_INVALID, tensorflow::DT_INT32,
-                tensorflow::DT_INT64}) ||
-      !IsOneOf(signature.winner_dtype,
-               {tensorflow::DT_INVALID, tensorflow::DT_INT32,
-                tensorflow::DT_UINT16, tensorflow::DT_UINT32})) {
-    return signature.Invalid("no op has this pass and these dtypes");
-  }
   const Method& method = signature.method();
   const bool is_maximum = method.is_maximum(options);
   if (signature.pass == Pass::kBoxGrad &&
@@ -253,8 +215,7 @@ absl::Status ReadStrides(Context* context, Signature* signature) {
 
 }  // namespace internal
 
-// Reads and checks a node's attributes. `Context` is an InferenceContext or an
-// OpKernelConstruction.
+// Reads and checks a node's attributes. `Context` is anything with GetAttr.
 template <typename Context>
 absl::Status ReadSignature(Context* context, Pass pass, Signature* signature) {
   signature->pass = pass;

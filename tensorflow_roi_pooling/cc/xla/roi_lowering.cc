@@ -1,24 +1,57 @@
-// Lowers the RoI ops to a custom call, when XLA compiles a function.
+// The RoI ops under XLA. The kit emits the custom call and handles it; what is
+// here is their padding, and the gradient's shapes, which come as values.
 //
 // XLA pads a size that depends on data to a bound, and leaves anything in the
-// padding. The call runs on the bounds, with the image index of each padding
-// box set to -1, so that it reads nothing and adds nothing to a gradient.
+// padding. The call runs on the bounds, with each padding box masked out, so
+// that it reads nothing and adds nothing to a gradient.
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <vector>
 
-#include "tensorflow/compiler/tf2xla/type_util.h"
-#include "tensorflow_op_kit/cc/xla.h"
+#include "tensorflow_op_kit/cc/xla/lowering.h"
 #include "tensorflow_roi_pooling/cc/kernels/roi_functor.h"
-#include "tensorflow_roi_pooling/cc/xla/roi_attributes.h"
-#include "xla/shape_util.h"
 
 namespace tf_roi::binding {
 namespace {
 
 using tensorflow::XlaOpKernelContext;
 using xla::XlaOp;
+
+// What XLA calls each time a compiled function runs.
+template <Pass kPass>
+class RoiCall : public op_kit::Op {
+ public:
+  absl::Status ReadAttributes(const op_kit::Attributes& attributes) override {
+    return ReadSignature(&attributes, kPass, &signature_);
+  }
+
+  absl::StatusOr<int64_t> ScratchBytes(
+      const op_kit::Call& call) const override {
+    Plan plan;
+    TF_RETURN_IF_ERROR(PlanFor(call, &plan));
+    return call.device.is_cuda ? WorkspaceBytes(signature_, plan) : 0;
+  }
+
+  absl::Status Run(const op_kit::Call& call) const override {
+    Plan plan;
+    TF_RETURN_IF_ERROR(PlanFor(call, &plan));
+    return RunPass(signature_, plan, call);
+  }
+
+ private:
+  absl::Status PlanFor(const op_kit::Call& call, Plan* plan) const {
+    Shapes shapes;
+    for (int i = 0; i < signature_.num_inputs(); ++i) {
+      const bool is_shape = signature_.is_shape_input(i);
+      shapes.push_back(is_shape ? call.outputs[i].dims : call.inputs[i].dims);
+    }
+    return MakePlan(signature_, shapes, plan);
+  }
+
+  Signature signature_;
+};
 
 // A size known only at run time, as an int32 scalar; or none if it is static.
 using DynamicSize = std::optional<XlaOp>;
@@ -94,95 +127,67 @@ absl::Status ReadCall(XlaOpKernelContext* context, Call* call) {
   return absl::OkStatus();
 }
 
-// Turns [N, R, ...] into [N * R, ...], in the boxes and all that follows them.
-void FlattenGroups(Call* call) {
-  for (size_t i = call->signature.boxes_input(); i < call->values.size(); ++i) {
-    Dims& dims = *call->shapes[i];
-    dims[1] *= dims[0];
-    dims.erase(dims.begin());
-    call->values[i] = xla::Reshape(call->values[i], dims);
-  }
+// Only a pass checks that winners can hold a map's cells, so this runs one on
+// no boxes. Later, XLA's older interface would report an internal error.
+absl::Status CheckWinners(TfRoiProblem problem) {
+  problem.num_boxes = 0;
+  const TfRoiDevice device = {};
+  TfRoiError error;
+  return CoreStatus(
+      tf_roi_select(&problem, &device, nullptr, nullptr, nullptr, &error),
+      error);
 }
 
-// Rewrites a valid call so that every box names its image: -1 if the box is
-// padding, and one outside the batch if the image is.
-void MarkPadding(xla::XlaBuilder* builder, Call* call) {
-  Signature& signature = call->signature;
-  const int boxes_input = signature.boxes_input();
-  const Dims boxes = *call->shapes[boxes_input];
-  const Dims leading(boxes.begin(), boxes.end() - 1);
-  const auto position = [&](int d) {
-    return xla::Iota(builder, xla::ShapeUtil::MakeShape(xla::S32, leading), d);
-  };
-  XlaOp is_real = xla::Broadcast(xla::ConstantR0(builder, true), leading);
+// Each box's position along one of the axes that count boxes.
+XlaOp Positions(xla::XlaBuilder* builder, const Dims& leading, int axis) {
+  return xla::Iota(builder, xla::ShapeUtil::MakeShape(xla::S32, leading), axis);
+}
+
+// Gives NaN coordinates to each box whose image is padding. It then gets what a
+// box outside the batch does.
+void SpoilBoxesOfPaddedImages(xla::XlaBuilder* builder, Call* call) {
+  const Signature& signature = call->signature;
+  XlaOp& boxes = call->values[signature.boxes_input()];
+  const Dims& dims = *call->shapes[signature.boxes_input()];
+  const Dims leading(dims.begin(), dims.end() - 1);
+  XlaOp images = xla::Broadcast(xla::ConstantR0(builder, 0), leading);
+  if (signature.has_indices()) {
+    images = call->values[signature.indices_input()];
+  } else if (dims.back() > signature.num_coordinates()) {
+    images = xla::Reshape(xla::SliceInDim(boxes, 0, 1, 1, 1), leading);
+  } else if (leading.size() == 2) {
+    images = Positions(builder, leading, 0);
+  }
+  const XlaOp is_outside =
+      xla::Ge(xla::ConvertElementType(images, xla::S32), *call->batch);
+  const std::vector<int64_t> axes = leading.size() == 2
+                                        ? std::vector<int64_t>{0, 1}
+                                        : std::vector<int64_t>{0};
+  const XlaOp nan =
+      xla::ConstantR0(builder, std::numeric_limits<float>::quiet_NaN());
+  boxes = xla::Select(xla::BroadcastInDim(is_outside, dims, axes),
+                      xla::Broadcast(nan, dims), boxes);
+}
+
+// Takes the boxes that are padding out of the mask, which it adds if need be.
+void MaskPaddedBoxes(xla::XlaBuilder* builder, Call* call,
+                     tensorflow::NodeDef* changes) {
+  const Signature& signature = call->signature;
+  const Dims& dims = *call->shapes[signature.boxes_input()];
+  const Dims leading(dims.begin(), dims.end() - 1);
+  if (!signature.has_mask()) {
+    call->values.insert(
+        call->values.begin() + signature.mask_input(),
+        xla::Broadcast(xla::ConstantR0(builder, true), leading));
+    tensorflow::AddNodeAttr(
+        "Tmask", tensorflow::DataTypeVector{tensorflow::DT_BOOL}, changes);
+  }
+  XlaOp& mask = call->values[signature.mask_input()];
   for (size_t d = 0; d < leading.size(); ++d) {
     if (!call->box_counts[d]) continue;
-    is_real = xla::And(is_real, xla::Lt(position(d), *call->box_counts[d]));
+    mask = xla::And(
+        mask, xla::Lt(Positions(builder, leading, d), *call->box_counts[d]));
   }
-  const auto mark = [&](XlaOp images, xla::PrimitiveType type) {
-    const auto all = [&](XlaOp value) {
-      return xla::Broadcast(xla::ConvertElementType(value, type), leading);
-    };
-    const auto constant = [&](int32_t value) {
-      return all(xla::ConstantR0(builder, value));
-    };
-    if (call->batch) {
-      const XlaOp is_outside = xla::Ge(images, all(*call->batch));
-      images = xla::Select(is_outside, constant(-2), images);
-    }
-    return xla::Select(is_real, images, constant(-1));
-  };
-
-  if (signature.has_indices()) {
-    XlaOp& indices = call->values[signature.indices_input()];
-    const bool is_wide = signature.index_dtype == tensorflow::DT_INT64;
-    indices = mark(indices, is_wide ? xla::S64 : xla::S32);
-  } else if (boxes.back() > signature.num_coordinates()) {
-    XlaOp& value = call->values[boxes_input];
-    XlaOp column = xla::Reshape(xla::SliceInDim(value, 0, 1, 1, 1), leading);
-    column = xla::Reshape(mark(column, xla::F32), {boxes[0], 1});
-    const XlaOp coordinates = xla::SliceInDim(value, 1, boxes[1], 1, 1);
-    value = xla::ConcatInDim(builder, {column, coordinates}, 1);
-  } else {
-    const bool is_grouped = leading.size() == 2;
-    const XlaOp images =
-        is_grouped ? position(0)
-                   : xla::Broadcast(xla::ConstantR0(builder, 0), leading);
-    if (is_grouped) FlattenGroups(call);
-    const Dims count = {call->shapes[boxes_input]->front()};
-    const int input = signature.indices_input();
-    call->values.insert(call->values.begin() + input,
-                        xla::Reshape(mark(images, xla::S32), count));
-    call->shapes.insert(call->shapes.begin() + input, count);
-    signature.index_dtype = tensorflow::DT_INT32;
-  }
-}
-
-absl::Status EmitCall(xla::XlaBuilder* builder, const Call& call, bool is_cuda,
-                      std::vector<XlaOp>* outputs) {
-  const Signature& signature = call.signature;
-  Plan plan;
-  TF_RETURN_IF_ERROR(MakePlan(signature, call.shapes, &plan));
-  std::vector<xla::Shape> results;
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    xla::PrimitiveType type;
-    TF_RETURN_IF_ERROR(
-        tensorflow::DataTypeToPrimitiveType(signature.output_dtype(i), &type));
-    results.push_back(xla::ShapeUtil::MakeShape(type, *plan.outputs[i]));
-  }
-  const int64_t bytes = is_cuda ? WorkspaceBytes(signature, plan) : 0;
-  if (bytes > 0) results.push_back(xla::ShapeUtil::MakeShape(xla::U8, {bytes}));
-
-  const int skipped = signature.is_shape_input(0) ? signature.num_maps : 0;
-  const bool is_tuple = results.size() > 1;
-  const XlaOp result = op_kit::CallHandler(
-      builder, kHandlerName, {call.values.begin() + skipped, call.values.end()},
-      is_tuple ? xla::ShapeUtil::MakeTupleShape(results) : results[0],
-      WriteAttributes(signature));
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    outputs->push_back(is_tuple ? xla::GetTupleElement(result, i) : result);
-  }
-  return absl::OkStatus();
 }
 
 XlaOp HidePadding(const Call& call, XlaOp output) {
@@ -199,8 +204,7 @@ XlaOp HidePadding(const Call& call, XlaOp output) {
 class RoiLowering : public tensorflow::XlaOpKernel {
  public:
   RoiLowering(tensorflow::OpKernelConstruction* context, Pass pass)
-      : XlaOpKernel(context),
-        is_cuda_(context->device_type().type_string() == "XLA_GPU_JIT") {
+      : XlaOpKernel(context) {
     OP_REQUIRES_OK(context, ReadSignature(context, pass, &signature_));
   }
 
@@ -210,33 +214,41 @@ class RoiLowering : public tensorflow::XlaOpKernel {
     OP_REQUIRES_OK(context, ReadCall(context, &call));
     Plan plan;
     OP_REQUIRES_OK(context, MakePlan(signature_, call.shapes, &plan));
-    if (call.batch || call.box_counts[0] || call.box_counts[1]) {
-      MarkPadding(context->builder(), &call);
+    if (signature_.has_winners()) {
+      OP_REQUIRES_OK(context, CheckWinners(plan.problem));
     }
+    if (call.batch) SpoilBoxesOfPaddedImages(context->builder(), &call);
+    tensorflow::NodeDef changes;
+    if (call.box_counts[0] || call.box_counts[1]) {
+      MaskPaddedBoxes(context->builder(), &call, &changes);
+    }
+    std::vector<Dims> dims;
+    for (const auto& output : plan.outputs) dims.push_back(*output);
     std::vector<XlaOp> outputs;
-    OP_REQUIRES_OK(context,
-                   EmitCall(context->builder(), call, is_cuda_, &outputs));
+    OP_REQUIRES_OK(context, op_kit::EmitCall(context, call.values, dims,
+                                             &outputs, changes));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const XlaOp output = xla::Reshape(outputs[i], *plan.outputs[i]);
-      context->SetOutput(i, HidePadding(call, output));
+      context->SetOutput(i, HidePadding(call, outputs[i]));
     }
   }
 
  private:
-  const bool is_cuda_;
   Signature signature_;
 };
 
-template <Pass kPass>
-using LoweringFor = WithPass<RoiLowering, kPass>;
+// A pass can be replayed: it never allocates or waits, and it chooses kernels
+// by its shapes and by whether its tensors lie on 16 bytes, as XLA's all do.
+#define TF_ROI_REGISTER_XLA(name, pass)                                  \
+  TF_OP_KIT_REGISTER_XLA_CALL(name, RoiCall<pass>, op_kit::kReplayable); \
+  TF_OP_KIT_REGISTER_XLA_KERNEL(name, WithPass<RoiLowering, pass>)
 
-TF_OP_KIT_REGISTER_XLA_KERNEL("TfRoiExtract", LoweringFor<Pass::kExtract>);
-TF_OP_KIT_REGISTER_XLA_KERNEL("TfRoiExtractWithWinners",
-                              LoweringFor<Pass::kExtractWithWinners>);
-TF_OP_KIT_REGISTER_XLA_KERNEL("TfRoiSelect", LoweringFor<Pass::kSelect>);
-TF_OP_KIT_REGISTER_XLA_KERNEL("TfRoiFeatureGrad",
-                              LoweringFor<Pass::kFeatureGrad>);
-TF_OP_KIT_REGISTER_XLA_KERNEL("TfRoiBoxGrad", LoweringFor<Pass::kBoxGrad>);
+TF_ROI_REGISTER_XLA("TfRoiExtract", Pass::kExtract);
+TF_ROI_REGISTER_XLA("TfRoiExtractWithWinners", Pass::kExtractWithWinners);
+TF_ROI_REGISTER_XLA("TfRoiSelect", Pass::kSelect);
+TF_ROI_REGISTER_XLA("TfRoiFeatureGrad", Pass::kFeatureGrad);
+TF_ROI_REGISTER_XLA("TfRoiBoxGrad", Pass::kBoxGrad);
+
+#undef TF_ROI_REGISTER_XLA
 
 }  // namespace
 }  // namespace tf_roi::binding
