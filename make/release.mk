@@ -19,16 +19,21 @@ RELEASE_ARCHS := sm_60 sm_70 sm_80 sm_90 sm_100 sm_120
 # ENDS=1 keeps only the oldest and the newest release.
 CHOSEN := $(if $(ENDS),$(firstword $(RELEASES)) $(lastword $(RELEASES)),$(RELEASES))
 
+# TIDY=1 deletes each TensorFlow, and its precompiled headers, once it has served.
+ifdef TIDY
+export UV_NO_CACHE := 1
+endif
+
 PLATFORM := manylinux_2_28_x86_64
 MAX_WHEEL_BYTES := 40000000
 RELEASE_WHEEL = dist/*-py3-none-$(PLATFORM).whl
 R := $(CURDIR)/build/release
-BUILD_ENVIRONMENTS := $(CHOSEN:%=$(R)/$(firstword $(DISTRIBUTIONS))-%)
+LIBRARIES := $(CHOSEN:%=release-libraries/$(firstword $(DISTRIBUTIONS))-%)
 MATRIX := $(foreach name,$(DISTRIBUTIONS),$(CHOSEN:%=test-matrix/$(name)-%))
 UV = $(PYTHON) -m uv --quiet
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 
-.PHONY: release release-libraries test-matrix $(MATRIX)
+.PHONY: release release-libraries $(LIBRARIES) test-matrix $(MATRIX)
 .PRECIOUS: $(R)/%/.installed
 
 release: release-libraries ## Write the manylinux wheel, the portable wheel and the sdist to dist/
@@ -40,11 +45,17 @@ release: release-libraries ## Write the manylinux wheel, the portable wheel and 
 	TF_OP_KIT_PORTABLE=1 $(PYTHON) -m build --quiet --no-isolation
 	@ls -l dist
 
-release-libraries: venv $(R)/toolchain/.ready $(BUILD_ENVIRONMENTS:%=%/.installed)
+# One release at a time, into a stage that holds no binding of an earlier run.
+release-libraries: venv $(R)/toolchain/.ready
+	rm -f $(foreach name,$(or $(PACKAGES),*),$(R)/stage/$(name)/lib/*-tf*.so)
+	@$(MAKE) --no-print-directory --jobs=1 $(LIBRARIES)
+
+$(LIBRARIES): release-libraries/%: $(R)/%/.installed
 	CXX=$(R)/toolchain/bin/x86_64-conda-linux-gnu-g++ NVCC=$(R)/toolchain/bin/nvcc DEBUG=0 \
 		TF_OP_KIT_CUDA=1 TF_OP_KIT_CUDA_ARCHS='$(RELEASE_ARCHS)' \
-		$(PYTHON) -m tensorflow_op_kit build --output $(R)/stage \
-		$(BUILD_ENVIRONMENTS:%=--python %/bin/python) $(PACKAGES)
+		$(PYTHON) -m tensorflow_op_kit build --output $(R)/stage --add \
+		--python $(R)/$*/bin/python $(PACKAGES)
+	$(if $(TIDY),rm -rf $(R)/$* build/objects-*/*.gch)
 
 test-matrix: $(MATRIX) ## Test the wheel of `make release` beside each TensorFlow, with no compiler
 
@@ -53,6 +64,7 @@ $(MATRIX): test-matrix/%: $(R)/%/.installed
 	$(UV) pip install --python $(R)/$* --no-deps --reinstall $(RELEASE_WHEEL)
 	tests/installed/run.sh env -u CXX PATH=$(R)/$*/bin python -m pytest -q \
 		tests/installed tests/packaging/test_symbols.py $(PYTEST_ARGS)
+	$(if $(TIDY),rm -rf $(R)/$*)
 
 # CUDA 12, as TensorFlow's own wheels have, and glibc 2.28. conda's GCC would write its own
 # directory into every library's search path, so that is taken out of its specs.

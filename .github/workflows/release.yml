@@ -8,6 +8,9 @@ on:
 permissions:
   contents: read
 
+env:
+  TIDY: 1  # A standard runner has 14 GB of disk, which all the TensorFlows together exceed.
+
 jobs:
   build:
     runs-on: ubuntu-24.04
