@@ -134,7 +134,10 @@ void BackwardAs(const Call& call, const Loops<T>& loops) {
   const Plan& plan = call.plan;
   const int32_t threads = NumThreads(call.device, plan);
   const int64_t band_elements = kBandBytes / sizeof(SumOf<T>);
-  const Schedule schedule(plan, band_elements, threads);
+  // With few channels each band makes its boxes' tables again, so bands start
+  // tall, and only the heavy ones are cut.
+  const Schedule schedule(plan, band_elements,
+                          IsFewChannelMean(plan) ? 1 : threads);
   const std::vector<BackwardTask> tasks =
       ListBackwardTasks(plan, schedule, band_elements, threads);
   RunTasks(call.device, threads, tasks.size(),

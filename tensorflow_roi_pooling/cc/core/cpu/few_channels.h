@@ -45,7 +45,8 @@ class FewChannelMean {
         continue;
       }
       loops_.blend_rows(taps, image, line());
-      loops_.resample(Table(), line(), bin_row());
+      loops_.resample(Table(output + (n + 1 < bins.size()) * bin_row_size_),
+                      line(), bin_row());
       loops_.narrow(bin_row(), bin_row_size_, output);
     }
   }
@@ -66,7 +67,8 @@ class FewChannelMean {
       const RowTaps<Sum> taps = Rows(n);
       if (taps.begin == taps.end) continue;
       loops_.widen(gradient, bin_row_size_, bin_row());
-      loops_.resample(Table(), bin_row(), line());
+      loops_.resample(Table(gradient + (n + 1 < bins.size()) * bin_row_size_),
+                      bin_row(), line());
       loops_.spread_rows(taps, line(), sums);
     }
   }
@@ -89,9 +91,14 @@ class FewChannelMean {
             chunks_.data(), chunks_.data() + chunks_.size(), line_size_};
   }
 
-  Resampling<Sum> Table() const {
-    return {targets_.data(), static_cast<int32_t>(targets_.size()),
-            table_.data(), table_width_, plan_.channels};
+  Resampling<Sum> Table(const T* next_bin_row) const {
+    return {targets_.data(),
+            static_cast<int32_t>(targets_.size()),
+            table_.data(),
+            table_width_,
+            plan_.channels,
+            next_bin_row,
+            static_cast<int32_t>(bin_row_size_ * sizeof(T))};
   }
 
   void ListRows(const Box& box, Range bins, Range clip) {

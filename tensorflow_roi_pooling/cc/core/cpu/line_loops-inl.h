@@ -109,8 +109,12 @@ TF_ROI_SHARED void ResampleSome(const Resampling<Sum>& table, int64_t first,
 
 template <int kWidth, class Sum>
 void ResampleAll(const Resampling<Sum> table, const Sum* from, Sum* to) {
+  const char* ahead = static_cast<const char*>(table.ahead);
+  const int32_t step = table.ahead_bytes / (table.count / 4 + 1);
   int32_t n = 0;
-  for (; n + 4 <= table.count; n += 4) {
+  for (; n + 4 <= table.count; n += 4, ahead += step) {
+    for (int32_t at = 0; at < step; at += kCacheLine)
+      __builtin_prefetch(ahead + at);
     ResampleSome<kWidth, 4>(table, n, from, to);
   }
   for (; n < table.count; ++n) ResampleSome<kWidth, 1>(table, n, from, to);

@@ -108,6 +108,9 @@ struct Resampling {
   const LineTap<Sum>* taps;  // [count, width]
   int32_t width;
   int32_t channels;
+  // Memory to prefetch meanwhile, as the loop itself stays in the cache.
+  const void* ahead;
+  int32_t ahead_bytes;
 };
 
 template <class T>
