@@ -4,11 +4,13 @@
 GPU, and fails if there is none. Without it `device` is the CPU, and `gpu` tests are left out.
 """
 
+import gc
 import os
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# Several workers, and the processes that they start, share one GPU.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
@@ -34,6 +36,11 @@ def pytest_collection_modifyitems(config, items):
         (selected if is_selected else deselected).append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = selected
+
+
+def pytest_collection_finish():
+    """Keeps TensorFlow's modules out of the garbage collector's every full pass."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
