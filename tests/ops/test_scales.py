@@ -93,6 +93,8 @@ def test_an_output_size_that_is_known_at_trace_time():
         assert shape(tf.constant(3)) == shape(sizes[1]) == (3, 3)
         assert shape(tf.constant([3, 2], tf.int64)) == shape(sizes[1:3]) == (3, 2)
         assert shape((sizes[1], 2)) == (3, 2)
+        with pytest.raises(ValueError, match="output_size must not be negative"):
+            shape(sizes[1] - 8)
 
     trace.get_concrete_function()
     assert shape(tf.constant([3, 2])) == shape((tf.Variable(3), np.int8(2))) == (3, 2)

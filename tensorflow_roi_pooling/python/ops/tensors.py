@@ -40,7 +40,10 @@ def known_value(method: str, name: str, value: Any) -> Any:
         return known.tolist()
     if tensor.dtype.is_integer and tensor.shape.rank in (0, 1):
         # Shape inference also sees through a slice of tf.shape(x) where x is only partly known.
-        shape = tf.fill(tensor if tensor.shape.rank else tf.stack([tensor]), 0).shape
+        try:
+            shape = tf.fill(tensor if tensor.shape.rank else tf.stack([tensor]), 0).shape
+        except ValueError:
+            raise ValueError(f"{method}: {name} must not be negative, got {value!r}") from None
         if shape.is_fully_defined():
             return shape.as_list() if tensor.shape.rank else shape.as_list()[0]
     raise TypeError(f"{method}: {name} must be known at trace time, got {value!r}")
