@@ -63,7 +63,8 @@ $(MATRIX): test-matrix/%: $(R)/%/.installed
 	@ls $(RELEASE_WHEEL) || { echo "Run \`make release\` first." >&2; exit 1; }
 	$(UV) pip install --python $(R)/$* --no-deps --reinstall $(RELEASE_WHEEL)
 	tests/installed/run.sh env -u CXX PATH=$(R)/$*/bin python -m pytest -q \
-		tests/installed tests/packaging/test_symbols.py $(PYTEST_ARGS)
+		tests/installed tests/packaging/test_symbols.py tests/packaging/test_unserved_gpu.py \
+		$(PYTEST_ARGS)
 	$(if $(TIDY),rm -rf $(R)/$*)
 
 # CUDA 12, as TensorFlow's own wheels have, and glibc 2.28. conda's GCC would write its own

@@ -69,19 +69,22 @@ def use_native(method: str, implementation: Any) -> bool:
     reason = _why_not_under_xla() if is_loaded else str(LIBRARY.failure)
     if implementation == "native":
         raise RuntimeError(f"{method}: implementation='native' is not available: {reason}")
-    _warn_once(reason)
+    if reason != LIBRARY.gpu_problem:  # Importing has warned of that.
+        _warn_once(reason)
     return False
 
 
 def _why_not_under_xla() -> str:
+    if LIBRARY.gpu_problem:
+        return LIBRARY.gpu_problem
     if LIBRARY.xla:
         return (
             "XLA may compile this function for an accelerator that this build has no kernels for. "
             "For an NVIDIA GPU, install a build with CUDA."
         )
     return (
-        f"the compiled kernels cannot run under XLA on TensorFlow {tf.__version__}. Install "
-        "TensorFlow 2.20 or later from PyPI, or turn jit_compile off."
+        f"the kernels cannot run under XLA, as their XLA code could not be compiled against this "
+        f"TensorFlow {tf.__version__}. Install a release from PyPI, or turn jit_compile off."
     )
 
 
