@@ -6,6 +6,7 @@ from typing import Any
 
 from PyInstaller import isolated
 from PyInstaller.config import CONF
+from PyInstaller.utils.hooks import collect_submodules
 
 from tensorflow_op_kit.package import KIT_DIRECTORY, find_packages
 
@@ -25,6 +26,8 @@ def hook(api: Any) -> None:
             continue
         # A package finds its lib/ from the path of one of its own source files.
         api.set_module_collection_mode(package.name, "py")
+        # It may import some of its modules only on first use.
+        api.add_imports(*collect_submodules(package.name, lambda name: "__main__" not in name))
         path, key = _loaded_binding(str(package.directory))
         if path is not None:
             # One from the user's cache becomes a bundled one, as the application has no sources.

@@ -16,6 +16,7 @@ def pool(x):
     doubled = tensorflow_time_two.time_two(x)
     return roi.roi_pooling(doubled, [[0.0, 0, 0, 2, 1]], 1, implementation="native")
 
+assert callable(roi.export_model)  # Imported on first use.
 y = tf.function(pool, jit_compile=True, autograph=False)(tf.reshape(tf.range(16.0), [1, 4, 4, 1]))
 print(roi.build_info()["binding"], tensorflow_time_two.LIBRARY.binding, y.numpy().item())
 """
