@@ -22,16 +22,31 @@
 
 namespace op_kit {
 
-// Emits the call of the op that is being compiled, on `operands` with their
-// padding visible. `changes` holds attributes to use in place of the node's.
-// Only an op with a lowering of its own needs to call this.
-inline absl::Status EmitCall(tensorflow::XlaOpKernelContext* context,
-                             const std::vector<xla::XlaOp>& operands,
-                             const std::vector<Dims>& output_dims,
-                             std::vector<xla::XlaOp>* outputs,
-                             const tensorflow::NodeDef& changes = {}) {
+// The base of a lowering. Only an op with one of its own needs to know it.
+class CallLowering : public tensorflow::XlaOpKernel {
+ public:
+  explicit CallLowering(tensorflow::OpKernelConstruction* context)
+      : XlaOpKernel(context),
+        is_cuda_(context->device_type().type_string() == "XLA_GPU_JIT") {}
+
+ protected:
+  // Emits this node's call on `operands`, with their padding visible. `changes`
+  // holds attributes to use in place of the node's.
+  absl::Status EmitCall(xla::XlaBuilder* builder,
+                        const std::vector<xla::XlaOp>& operands,
+                        const std::vector<Dims>& output_dims,
+                        std::vector<xla::XlaOp>* outputs,
+                        const tensorflow::NodeDef& changes = {}) const;
+
+ private:
+  const bool is_cuda_;
+};
+
+inline absl::Status CallLowering::EmitCall(
+    xla::XlaBuilder* builder, const std::vector<xla::XlaOp>& operands,
+    const std::vector<Dims>& output_dims, std::vector<xla::XlaOp>* outputs,
+    const tensorflow::NodeDef& changes) const {
   using tensorflow::TensorShape;
-  xla::XlaBuilder* builder = context->builder();
   std::vector<TensorShape> input_shapes, output_shapes;
   for (const xla::XlaOp operand : operands) {
     const absl::StatusOr<xla::Shape> shape = builder->GetShape(operand);
@@ -43,13 +58,10 @@ inline absl::Status EmitCall(tensorflow::XlaOpKernelContext* context,
     TF_RETURN_IF_ERROR(
         TensorShape::BuildTensorShape(dims, &output_shapes.emplace_back()));
   }
-  const tensorflow::NodeDef& node = context->op_kernel().def();
   std::string description;
-  TF_RETURN_IF_ERROR(internal::Describe(node, input_shapes, output_shapes,
+  TF_RETURN_IF_ERROR(internal::Describe(def(), input_shapes, output_shapes,
                                         changes, &description));
-  const bool is_cuda =
-      context->compiler()->options().device_type.type_string() == "XLA_GPU_JIT";
-  const auto prepared = internal::Prepare(description, is_cuda);
+  const auto prepared = internal::Prepare(description, is_cuda_);
   TF_RETURN_IF_ERROR(prepared.status());
 
   std::vector<xla::Shape> results;
@@ -72,7 +84,7 @@ inline absl::Status EmitCall(tensorflow::XlaOpKernelContext* context,
   }
   const bool is_tuple = results.size() > 1;
   const xla::XlaOp result = CallHandler(
-      builder, node.op(), operands,
+      builder, type_string(), operands,
       is_tuple ? xla::ShapeUtil::MakeTupleShape(results) : results[0],
       internal::BackendConfig(description), internal::kInterface);
   for (size_t i = 0; i < output_dims.size(); ++i) {
@@ -87,9 +99,9 @@ namespace internal {
 // op runs on the bounds, with zeros in the padding, and an output's axis takes
 // the real size of the input's axis from which the shape function copied it.
 template <unsigned kTraits>
-class Lowering : public tensorflow::XlaOpKernel {
+class Lowering : public CallLowering {
  public:
-  using XlaOpKernel::XlaOpKernel;
+  using CallLowering::CallLowering;
 
   void Compile(tensorflow::XlaOpKernelContext* context) override {
     OP_REQUIRES_OK(context, Lower(context));
@@ -181,7 +193,8 @@ class Lowering : public tensorflow::XlaOpKernel {
       TF_RETURN_IF_ERROR(rule.Output(i, &dims[i]));
     }
     std::vector<xla::XlaOp> outputs;
-    TF_RETURN_IF_ERROR(EmitCall(context, inputs.values, dims, &outputs));
+    TF_RETURN_IF_ERROR(
+        EmitCall(context->builder(), inputs.values, dims, &outputs));
     TF_RETURN_IF_ERROR(HidePadding(*op, inputs, &outputs));
     for (int i = 0; i < num_outputs(); ++i) context->SetOutput(i, outputs[i]);
     return absl::OkStatus();

@@ -201,10 +201,10 @@ XlaOp HidePadding(const Call& call, XlaOp output) {
   return output;
 }
 
-class RoiLowering : public tensorflow::XlaOpKernel {
+class RoiLowering : public op_kit::CallLowering {
  public:
   RoiLowering(tensorflow::OpKernelConstruction* context, Pass pass)
-      : XlaOpKernel(context) {
+      : CallLowering(context) {
     OP_REQUIRES_OK(context, ReadSignature(context, pass, &signature_));
   }
 
@@ -225,8 +225,8 @@ class RoiLowering : public tensorflow::XlaOpKernel {
     std::vector<Dims> dims;
     for (const auto& output : plan.outputs) dims.push_back(*output);
     std::vector<XlaOp> outputs;
-    OP_REQUIRES_OK(context, op_kit::EmitCall(context, call.values, dims,
-                                             &outputs, changes));
+    OP_REQUIRES_OK(context, EmitCall(context->builder(), call.values, dims,
+                                     &outputs, changes));
     for (size_t i = 0; i < outputs.size(); ++i) {
       context->SetOutput(i, HidePadding(call, outputs[i]));
     }
