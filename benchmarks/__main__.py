@@ -34,6 +34,7 @@ def _jobs(devices: list[str], threads: int) -> Iterator[Job]:
         peer_cases = workloads.MAIN | workloads.UNUSUAL
         yield Job("gpu", threads, ["our_kernels", "torchvision_ops"], list(peer_cases))
         own_cases = workloads.HALF | workloads.TENFOLD | workloads.ARRANGED
+        own_cases |= workloads.SAVING | workloads.SWITCHED_OFF
         yield Job("gpu", threads, ["our_kernels"], list(own_cases))
         yield Job(
             "gpu", threads, ["our_ops", "model_garden"], [*workloads.ONE_SAMPLE, *in_tensorflow]

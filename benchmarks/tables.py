@@ -76,6 +76,13 @@ class Tables:
             even, *others = (self.times("our_kernels", name)[1:] for name in group)
             yield [f"`{base}`", _show(even, 1e6), *(_show(_divide(each, even)) for each in others)]
 
+    def _switched_off_row(self, name: str) -> list[str]:
+        base, kernel = name.split(": without ")
+        side = _PASSES.index(kernel.rpartition("_")[2])
+        own, other = ([self.times("our_kernels", each)[side]] for each in (base, name))
+        times = [_show(own, 1e6), _show(other, 1e6), _show(_divide(other, own))]
+        return [f"`{kernel}` on `{base}`", *times]
+
     def _gpu(self) -> Iterator[str]:
         versus = ["Workload", "Ours, µs", "torchvision, µs", "Speed-up"]
         header = [*versus, "Floor, µs", "Ours over floor"]
@@ -109,6 +116,11 @@ class Tables:
                 )
                 for name, case in workloads.UNUSUAL.items()
             ),
+        )
+        yield _table(
+            "GPU, one kernel switched off",
+            ["Kernel", "With it, µs", "Without, µs", "Speed-up"],
+            map(self._switched_off_row, workloads.SWITCHED_OFF),
         )
 
     def _cpu_row(self, name: str) -> list[str]:

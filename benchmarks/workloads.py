@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ class Workload:
     Attributes:
         arrangement: Where the boxes lie: a name from `boxes.ARRANGEMENTS`.
         trains: Whether there is a backward pass.
+        saves_argmax: Whether the forward pass is that of training.
         without: A CUDA kernel to switch off.
     """
 
@@ -38,6 +40,7 @@ class Workload:
     dtype: str = "float32"
     channels_first: bool = False
     trains: bool = True
+    saves_argmax: bool = False
     without: str | None = None
 
     @property
@@ -131,7 +134,26 @@ ARRANGED = {
     for name, workload in _REARRANGED.items()
     for arrangement in ("even", "clustered", "zero padded", "equal", "covering")
 }
-ALL = MAIN | ONE_SAMPLE | CROPS | HALF | TENFOLD | UNUSUAL | ARRANGED
+_SAVING: dict[str, Any] = {"saves_argmax": True, "trains": False}
+SAVING = _vary(["pool_train"], "saving the argmax", **_SAVING) | _vary(
+    ["pool_train"], "float16, saving the argmax", dtype="float16", **_SAVING
+)
+ALL = MAIN | ONE_SAMPLE | CROPS | HALF | TENFOLD | UNUSUAL | ARRANGED | SAVING
+# Each CUDA kernel that a more general one could replace, and a workload that shows its worth.
+SWITCHED_OFF = {
+    f"{name}: without {kernel}": dataclasses.replace(ALL[name], without=kernel)
+    for kernel, name in [
+        ("sensitive_forward", "ps_roi_pooling"),
+        ("large_bin_forward", "pool_fine"),
+        ("one_sample_forward", "image_crops"),
+        ("mean_forward", "train_mask"),
+        *(("staged_pool_forward", name) for name in SAVING),
+        ("pool_forward", "pool_test"),
+        ("few_channel_backward", "image_crops"),
+        ("product_backward", "align_c4, float16"),
+    ]
+}
+ALL |= SWITCHED_OFF
 
 
 def _normal(shape: tuple[int, ...], seed: int) -> Floats:

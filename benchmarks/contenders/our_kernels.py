@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from benchmarks import core
+from benchmarks import core, kernels
 from benchmarks.case import Case, Runner
 from benchmarks.cuda import Buffer
 
@@ -38,15 +38,18 @@ def prepare(case: Case, device: str, threads: int) -> Runner | None:
 
     def run(name: str, *arguments: int | list[int] | None) -> None:
         gpu = core.Device(is_cuda=True, workspace=workspace.address, workspace_bytes=workspace.size)
-        core.load().run(name, problem, gpu, *arguments)
+        with kernels.steered(skipped=case.workload.without):
+            core.load().run(name, problem, gpu, *arguments)
 
-    def forward(winners: int | None = None) -> None:
-        run("forward", [each.address for each in tensors.maps], tensors.output.address, winners)
+    winners = tensors.winners.address if tensors.winners else None
+
+    def forward(saves: bool = case.workload.saves_argmax) -> None:
+        maps = [each.address for each in tensors.maps]
+        run("forward", maps, tensors.output.address, winners if saves else None)
 
     def backward() -> None:
-        winners = tensors.winners.address if tensors.winners else None
         if winners:
-            forward(winners)
+            forward(saves=True)
         gradients = [each.address for each in tensors.gradients]
         run("backward", tensors.upstream.address, winners, gradients)
 

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from tests.support import oracle, running
+from tests.support.tolerances import assert_close
 
 DTYPES = ("float16", "bfloat16", "float32", "float64")
-_EPSILON = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23, "float64": 2**-52}
 
 _PYRAMID = {"strides": [2, 4, 8], "canonical_size": 12, "canonical_level": 2}
 _SINGLE = {"spatial_scale": 0.5}
@@ -180,16 +180,6 @@ def check_every_path(scene, device):
         with running.cpu_path(path):
             scene.check_output(running.run(device, "eager", scene.call, scene.maps, scene.boxes))
             scene.check(*scene.run(device))
-
-
-def assert_close(actual, expected, dtype=None):
-    """Allows one rounding to the dtype, and what sums in float32 or float64 lose."""
-    actual, expected = np.asarray(actual), np.asarray(expected).astype(np.float64)
-    assert actual.shape == expected.shape
-    epsilon = _EPSILON[dtype or actual.dtype.name]
-    largest = np.abs(expected).max(initial=1, where=np.isfinite(expected))
-    atol = 64 * min(epsilon, _EPSILON["float32"]) * largest
-    np.testing.assert_allclose(actual.astype(np.float64), expected, rtol=epsilon, atol=atol)
 
 
 def assert_all_close(actual, expected):

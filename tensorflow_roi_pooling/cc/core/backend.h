@@ -5,6 +5,7 @@
 
 #include <type_traits>
 
+#include "tensorflow_roi_pooling/cc/core/cuda/control.h"
 #include "tensorflow_roi_pooling/cc/core/plan.h"
 
 namespace tf_roi {
@@ -24,10 +25,7 @@ struct Call {
   int32_t winner_type;
   TfRoiDevice device;
   // The CUDA backend fills this in.
-  struct {
-    int processors;
-    int shared_bytes;  // The most for a block.
-  } gpu;
+  TfRoiGpuLimits gpu;
 
   const void* maps[TF_ROI_MAX_MAPS];
   const void* grad_output;
@@ -76,7 +74,7 @@ int SetIsa(const char* name, const Reporter& reporter);
 // Defined only in a build with CUDA.
 namespace cuda {
 int Run(const Call& call, const Reporter& reporter);
-int64_t WorkspaceBytes(const Plan& plan);
+int64_t WorkspaceBytes(const Plan& plan, int32_t dtype);
 int Version();
 int64_t LaunchCount();
 }  // namespace cuda

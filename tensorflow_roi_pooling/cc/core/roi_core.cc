@@ -121,7 +121,8 @@ int tf_roi_select(const TfRoiProblem* problem, const TfRoiDevice* device,
 int64_t tf_roi_workspace_bytes(const TfRoiProblem* problem) {
   tf_roi::Plan plan;
   if (MakePlan(*problem, tf_roi::Reporter("", nullptr), &plan) == TF_ROI_OK) {
-    if constexpr (tf_roi::kHasCuda) return tf_roi::cuda::WorkspaceBytes(plan);
+    if constexpr (tf_roi::kHasCuda)
+      return tf_roi::cuda::WorkspaceBytes(plan, problem->dtype);
   }
   return 0;
 }

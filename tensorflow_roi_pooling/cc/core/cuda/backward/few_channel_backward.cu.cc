@@ -1,0 +1,270 @@
+// The gradient of an upright, sampled mean to maps with few channels.
+//
+// A block is one warp, which keeps a few channels of a 16 x 16 tile in shared
+// memory. A lane takes a short run of samples down one column, and adds up
+// those that lie between the same four cells. Lanes that have the same four
+// then add up their sums, in a fixed order, and one of them adds the totals to
+// the tile. So a sample costs about the same wherever it lies.
+
+#include "tensorflow_roi_pooling/cc/core/cuda/backward/item_lister.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/backward/write_tile.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
+
+namespace tf_roi::cuda {
+namespace {
+
+constexpr int kSide = 16;
+constexpr int kRun = 4;
+constexpr int kWarpsPerProcessor = 20;
+
+// Along one axis, each bin over the tile has `per_bin` places for the samples
+// in its window.
+struct SampledAxis : AxisOverTile {
+  uint32_t per_bin, places;
+
+  TF_ROI_DEVICE static SampledAxis Of(const Plan& plan, const Axis& axis,
+                                      Range bins, Range cells) {
+    uint32_t per_bin = 0;
+    if (!NeedsWindow(plan, axis)) {
+      per_bin = axis.samples;
+    } else {
+      TF_ROI_NO_UNROLL
+      for (int32_t bin = bins.begin; bin < bins.end; ++bin)
+        per_bin =
+            Max<uint32_t>(per_bin, SampleWindow(plan, axis, bin, cells).size());
+    }
+    return {AxisOverTile::Of(axis, bins), per_bin, per_bin * bins.size()};
+  }
+
+  // Finds the bin and the sample at a place. The sample's cell counts from the
+  // one before the tile, and is outside if the sample misses the tile.
+  template <bool kOneSample>
+  TF_ROI_DEVICE Point Find(const Plan& plan, int32_t size, Range cells,
+                           uint32_t place, int32_t* bin) const {
+    const Axis whole = {start, bin_size, kOneSample ? 1.0f : samples, size};
+    const uint32_t steps = kOneSample ? place : place / per_bin;
+    *bin = first_bin + steps;
+    const Range window =
+        kOneSample ? Range{0, 1} : SampleWindow(plan, whole, *bin, cells);
+    const int32_t sample =
+        window.begin + (kOneSample ? 0 : place - steps * per_bin);
+    const Point point = LocateSample(whole, *bin, sample);
+    const int32_t cell = point.cell - cells.begin + 1;
+    return {place < places && sample < window.end && point.inside() &&
+                    uint32_t(cell) <= kSide
+                ? cell
+                : -1,
+            point.fraction};
+  }
+};
+
+struct Overlap {
+  SampledAxis y, x;
+  int32_t row;
+  float share;  // Of its bin, that a sample has.
+};
+
+// The lanes whose key, of at most 9 bits, equals this lane's.
+TF_ROI_DEVICE uint32_t LanesWithKey(uint32_t key) {
+#if TF_ROI_ARCH >= 700
+  return __match_any_sync(kAllLanes, key);
+#else
+  uint32_t lanes = kAllLanes;
+  TF_ROI_UNROLL(bit, 9) {
+    const uint32_t set = __ballot_sync(kAllLanes, key >> bit & 1);
+    lanes &= key >> bit & 1 ? set : ~set;
+  }
+  return lanes;
+#endif
+}
+
+// The sums of N channels. An odd N spreads neighbouring cells over the banks.
+template <class Sum, int N>
+class SharedTile {
+ public:
+  struct Cell {
+    Sum words[N];
+  };
+  static constexpr int kBytes = kSide * kSide * sizeof(Cell);
+
+  TF_ROI_DEVICE explicit SharedTile(void* shared)
+      : cells_(static_cast<Cell*>(shared)) {
+    TF_ROI_UNROLL(n, kSide * kSide / kWarp)
+      cells_[n * kWarp + threadIdx.x] = {};
+    __syncwarp();
+  }
+
+  // The whole warp calls this. A lane that `has_sums` adds them to the cell
+  // before row y and to row y itself, spread over x.
+  TF_ROI_DEVICE void Add(bool has_sums, int32_t y, Point x,
+                         const Sum (&rows)[2][N]) const {
+    Sum corners[4][N];
+    TF_ROI_UNROLL(row, 2)
+      TF_ROI_UNROLL(c, N) {
+        corners[2 * row][c] = (Sum{1} - x.fraction) * rows[row][c];
+        corners[2 * row + 1][c] =
+            x.fraction != 0 ? x.fraction * rows[row][c] : 0;
+      }
+    constexpr uint32_t kNoKey = (kSide + 1) * (kSide + 1);
+    const uint32_t peers =
+        LanesWithKey(has_sums ? y * (kSide + 1) + x.cell : kNoKey);
+    // Each step doubles the number of later peers that a lane has added.
+    int32_t next = has_sums ? __ffs(peers & ~1u << threadIdx.x) - 1 : -1;
+    TF_ROI_NO_UNROLL
+    while (__any_sync(kAllLanes, next >= 0)) {
+      TF_ROI_UNROLL(k, 4)
+        TF_ROI_UNROLL(c, N) {
+          const Sum later = __shfl_sync(kAllLanes, corners[k][c], next);
+          if (next >= 0) corners[k][c] += later;
+        }
+      const int32_t after = __shfl_sync(kAllLanes, next, next);
+      if (next >= 0) next = after;
+    }
+    const bool adds = has_sums && __ffs(peers) - 1 == threadIdx.x;
+    TF_ROI_UNROLL(k, 4) {
+      const uint32_t row = y - 1 + k / 2, column = x.cell - 1 + k % 2;
+      if (adds && row < kSide && column < kSide) {
+        Cell cell = cells_[row * kSide + column];
+        TF_ROI_UNROLL(c, N) cell.words[c] += corners[k][c];
+        cells_[row * kSide + column] = cell;
+      }
+      __syncwarp();
+    }
+  }
+
+  template <class To>
+  TF_ROI_DEVICE void Store(const Rect& tile, int32_t channels,
+                           const To& destination) const {
+    TF_ROI_NO_UNROLL
+    for (uint32_t n = threadIdx.x; n < kSide * N; n += kWarp) {
+      const int32_t x = n / N, c = n % N;
+      if (x >= tile.x.size() || c >= channels) continue;
+      auto* to = destination.At(0, x, c);
+#pragma unroll 4
+      for (int32_t y = 0; y < tile.y.size(); ++y, to += destination.row_step)
+        StoreSums<1>(cells_[y * kSide + x].words + c, to);
+    }
+  }
+
+ private:
+  Cell* const cells_;
+};
+
+// The whole warp calls this. A lane that `has_run` adds that run of samples.
+template <class T, int N, bool kOneSample>
+TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
+                           bool has_run, const Overlap& overlap, uint32_t run,
+                           const SharedTile<SumOf<T>, N>& sums) {
+  using Sum = SumOf<T>;
+  const Plan& plan = call.plan;
+  int32_t i, j;
+  const Point x = overlap.x.Find<kOneSample>(
+      plan, plan.widths[tile.map], tile.cells.x, run % overlap.x.places, &j);
+  const T* const column = static_cast<const T*>(call.grad_output) +
+                          plan.BinOffset(overlap.row, 0, j) + slice.first;
+  Point ys[kRun];
+  Pack<T, 1> gradients[kRun][N] = {};
+  TF_ROI_UNROLL(k, kRun) {
+    ys[k] =
+        overlap.y.Find<kOneSample>(plan, plan.heights[tile.map], tile.cells.y,
+                                   run / overlap.x.places * kRun + k, &i);
+    if (!has_run || !x.inside()) ys[k].cell = -1;
+    const T* const bin = column + int64_t{i * plan.bins_x} * plan.channels;
+    TF_ROI_UNROLL(c, N) {
+      if (ys[k].inside() && c < slice.count)
+        gradients[k][c] = Pack<T, 1>::Load(bin + c);
+    }
+  }
+  // A float64 gradient needs more digits than the overlap keeps.
+  const Sum share = sizeof(Sum) == 4
+                        ? overlap.share
+                        : 1 / (Sum{overlap.y.samples} * overlap.x.samples);
+  Sum rows[2][N] = {};
+  TF_ROI_UNROLL(k, kRun) {
+    const Point y = ys[k];
+    TF_ROI_UNROLL(c, N) {
+      rows[0][c] =
+          Fma(share * (Sum{1} - y.fraction), gradients[k][c][0], rows[0][c]);
+      if (y.fraction != 0)
+        rows[1][c] = Fma(share * y.fraction, gradients[k][c][0], rows[1][c]);
+    }
+    const bool ends = y.inside() && (k + 1 == kRun ||
+                                     ys[Min(k + 1, kRun - 1)].cell != y.cell);
+    if (!__any_sync(kAllLanes, ends)) continue;
+    sums.Add(ends, y.cell, x, rows);
+    TF_ROI_UNROLL(row, 2)
+      TF_ROI_UNROLL(c, N) {
+        if (ends) rows[row][c] = 0;
+      }
+  }
+}
+
+template <class T, int N, bool kOneSample>
+__global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
+    FewChannelKernel(const Call call, const Schedule schedule) {
+  using Sums = SharedTile<SumOf<T>, N>;
+  const Plan& plan = call.plan;
+  extern __shared__ uint4 shared[];
+  const Task& task = schedule.BlockTask(call.plan);
+  if (task.pieces == 0) return;
+  const Tile tile = task.tile;
+  const Slice slice = {int32_t(task.slice) * N,
+                       Min<int32_t>(plan.channels - task.slice * N, N)};
+  const Sums sums(shared);
+  const auto describe = [&](int32_t row, Overlap* overlap) {
+    const Box box = ReadBox(plan, Grid::kSamples, row);
+    const Rect bins = BinsOver(Grid::kSamples, box, AllBins(plan), tile);
+    const auto y = SampledAxis::Of(plan, box.y, bins.y, tile.cells.y);
+    const auto x = SampledAxis::Of(plan, box.x, bins.x, tile.cells.x);
+    *overlap = {y, x, row, 1 / y.samples / x.samples};
+    return CeilDiv<uint32_t>(y.places, kRun) * x.places;
+  };
+  const ItemLister<Overlap> lister(AddBytes(shared, Sums::kBytes), kWarp);
+  const bool done = lister.ForEachRound(
+      plan, schedule, task, describe, [&](int32_t count, auto item) {
+        const auto [overlap, run] = item(Min<int32_t>(threadIdx.x, count - 1));
+        AddRuns<T, N, kOneSample>(call, tile, slice, threadIdx.x < count,
+                                  overlap, run, sums);
+        __syncwarp();
+      });
+  if (!done) return;
+  const TileWriter<T> writer(call, schedule, task, slice);
+  writer.Write(
+      [&](const auto& to) { sums.Store(tile.cells, slice.count, to); });
+  writer.Finish();
+}
+
+}  // namespace
+
+bool CanRunFewChannelBackward(const Call& call) {
+  const Plan& plan = call.plan;
+  // A warp counts the samples of 32 boxes in 31 bits. Adaptive samples lie over
+  // half a cell apart, unless there is one to a bin.
+  return plan.grid == Grid::kSamples && !plan.maximum &&
+         !plan.position_sensitive &&
+         int64_t{plan.bins()} * plan.sampling_ratio * plan.sampling_ratio <=
+             1 << 25;
+}
+
+cudaError_t FewChannelBackward(const Call& call) {
+  const Plan& plan = call.plan;
+  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+    using T = typename decltype(type)::type;
+    constexpr int N = 3;  // Those of an image.
+    TaskShape task = {kSide};
+    task.slices = CeilDiv(plan.channels, N);
+    task.slice_channels = N;
+    task.threads = kWarp;
+    task.shared_bytes =
+        SharedTile<SumOf<T>, N>::kBytes + ItemLister<Overlap>::Bytes(kWarp);
+    task.threads_per_processor = kWarpsPerProcessor * kWarp;
+    task.unit = WorkUnit::kSample;
+    task.least_piece_work = kLeastPieceSamples;
+    return Schedule(call, task)
+        .Run(plan.sampling_ratio == 1 ? FewChannelKernel<T, N, true>
+                                      : FewChannelKernel<T, N, false>,
+             call);
+  });
+}
+
+}  // namespace tf_roi::cuda

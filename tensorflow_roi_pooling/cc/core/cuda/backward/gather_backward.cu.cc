@@ -1,0 +1,171 @@
+// The gradient to the maps, for every op: the shape of gatherer.cu.h's blocks.
+//
+// Shared memory limits how many warps a multiprocessor keeps. A thread has 16
+// bytes of sums for each cell, or 8 where that is enough for a warp to span the
+// channels. A GPU with little shared memory always gets 8, and fewer listers.
+
+#include <algorithm>
+
+#include "tensorflow_roi_pooling/cc/core/cuda/backward/gatherer.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
+
+namespace tf_roi::cuda {
+namespace {
+
+// Hopper's shared memory has room for about so many, which sets their
+// registers.
+template <class Rule>
+constexpr int kMaxThreads =
+    sizeof(typename Rule::Sums::Values) > 8 ? 640 : 1024;
+
+template <class T, bool kPacked, class Rule, bool kSensitive>
+__global__ void __launch_bounds__(kMaxThreads<Rule>, 1)
+    GatherKernel(const Call call, const Schedule schedule,
+                 const GatherShape shape) {
+  extern __shared__ uint4 shared[];
+  using Part = Gatherer<T, kPacked, Rule>;
+  const Task& task = schedule.BlockTask(call.plan);
+  if (task.pieces == 0) return;
+  const uint32_t thread = threadIdx.x;
+  if constexpr (kSensitive) {
+    // Neighbouring threads take neighbouring bins, as the map's channels do.
+    Part(call, schedule, shape, shared, task, task.slice % shape.channel_slices,
+         thread % shape.groups, thread / shape.groups)
+        .GatherByBin(task.slice / shape.channel_slices * shape.groups);
+  } else {
+    Part(call, schedule, shape, shared, task, task.slice, thread / shape.lanes,
+         thread % shape.lanes)
+        .GatherInTurns();
+  }
+}
+
+bool HasLittleSharedMemory(const Call& call) {
+  return call.gpu.processor_shared_bytes < kAmpleSharedBytes;
+}
+
+struct Groups {
+  int32_t lanes, count;
+  int32_t least_warps = 1;
+};
+
+// Each group adds a copy to clear and to sum, so there are only as many as it
+// takes to fill the GPU, or else a warp.
+Groups ChooseGroups(const Call& call, int32_t packs) {
+  const Plan& plan = call.plan;
+  if (plan.position_sensitive) {
+    const int32_t lanes = EvenPart(packs, kWarp);
+    return {lanes, EvenPart(plan.bins(), 4 * kWarp / lanes)};
+  }
+  if (HasLittleSharedMemory(call)) {
+    // Four warps, none of them idle.
+    int32_t lanes = EvenPart(packs, 4 * kWarp);
+    if (4 * kWarp % lanes >= kWarp) lanes = EvenPart(packs, kWarp);
+    return {lanes, 4 * kWarp / lanes};
+  }
+  const int64_t tile_threads =
+      CeilDiv<int64_t>(call.gpu.processors * kGatherThreadsPerProcessor,
+                       Tiling(plan, kTileSide).count());
+  if (packs <= kWarp / kGatherMostGroups) {
+    // Here the work is in listing the bins, which needs more than a warp.
+    const int32_t warps =
+        Clamp<int64_t>(tile_threads / 2 / kWarp, 1, kGatherMostGroups);
+    return {packs, Min(warps * kWarp / packs, kWarp), warps};
+  }
+  const int32_t wanted =
+      Min<int64_t>(CeilDiv<int64_t>(tile_threads, packs), kGatherMostGroups);
+  const int32_t lanes = EvenPart(packs, (wanted <= 2 ? 2 : 1) * kWarp);
+  const int32_t warps = std::max(lanes * wanted / kWarp, CeilDiv(lanes, kWarp));
+  return {lanes, std::min(warps * kWarp / lanes, 2 * kGatherMostGroups)};
+}
+
+template <class T, bool kPacked, class Rule, bool kSensitive = false>
+cudaError_t Gather(const Call& call) {
+  constexpr int N = Rule::Sums::N;
+  const Plan& plan = call.plan;
+  const int32_t packs = CeilDiv(plan.output_channels, N);
+  Groups groups = ChooseGroups(call, packs);
+  TaskShape task = {kTileSide};
+  int32_t listers = 0;
+  for (;; --groups.count) {
+    task.threads =
+        Max(CeilDiv(groups.lanes * groups.count, kWarp), groups.least_warps) *
+        kWarp;
+    listers =
+        HasLittleSharedMemory(call)
+            ? kWarp
+            : CountListers(plan, std::min(task.threads, groups.count * kWarp));
+    task.shared_bytes =
+        Gatherer<T, kPacked, Rule>::Bytes(task.threads, listers, kSensitive);
+    if (groups.count == 1 || task.shared_bytes + int32_t{sizeof(Task)} <=
+                                 call.gpu.block_shared_bytes)
+      break;
+  }
+  const uint32_t channel_slices = CeilDiv(packs, groups.lanes);
+  task.slices =
+      channel_slices * (kSensitive ? CeilDiv(plan.bins(), groups.count) : 1);
+  task.slice_channels = groups.lanes * N * (kSensitive ? groups.count : 1);
+  task.threads_per_processor = kMaxThreads<Rule>;
+  task.unit = kSensitive ? WorkUnit::kBox : WorkUnit::kBin;
+  task.least_piece_work =
+      kSensitive ? kLeastPieceBoxes
+                 : Max(kLeastPieceBinsPerGroup * groups.count, kLeastPieceBins);
+  // Pooling's packs keep L2 busy enough as it is.
+  const bool prefetch = Rule::kGrid != Grid::kCells || !kPacked;
+  const GatherShape shape = {uint32_t(groups.lanes),
+                             uint32_t(groups.count),
+                             channel_slices,
+                             listers,
+                             prefetch,
+                             RowFinder(plan.widths[0])};
+  return Schedule(call, task)
+      .Run(GatherKernel<T, kPacked, Rule, kSensitive>, call, shape);
+}
+
+// A thread has N channels.
+template <class T, int N, bool kPacked>
+cudaError_t GatherChannels(const Call& call) {
+  using Sum = SumOf<T>;
+  const Plan& plan = call.plan;
+  if (plan.grid == Grid::kRotatedSamples)
+    return Gather<T, kPacked, MeanRule<Sum, N, Grid::kRotatedSamples>>(call);
+  if (!plan.maximum)
+    return Gather<T, kPacked, MeanRule<Sum, N, Grid::kSamples>>(call);
+  if (plan.grid == Grid::kSamples)
+    return Gather<T, kPacked, SampleMaxRule<Sum, N>>(call);
+  return call.narrow_winners()
+             ? Gather<T, kPacked, CellMaxRule<Sum, N, uint16_t>>(call)
+             : Gather<T, kPacked, CellMaxRule<Sum, N, int32_t>>(call);
+}
+
+}  // namespace
+
+bool CanRunGatherBackward(const Call& call) {
+  const Plan& plan = call.plan;
+  const bool rotated = plan.grid == Grid::kRotatedSamples;
+  if (plan.position_sensitive) return !plan.maximum && !rotated;
+  return plan.maximum ? !rotated : plan.grid != Grid::kCells;
+}
+
+cudaError_t GatherBackward(const Call& call) {
+  const Plan& plan = call.plan;
+  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+    using T = typename decltype(type)::type;
+    using Sum = SumOf<T>;
+    constexpr int kFull = kWide<Sum>, kHalf = kFull / 2;
+    if (plan.position_sensitive) {
+      return plan.grid == Grid::kCells
+                 ? Gather<T, false, MeanRule<Sum, kHalf, Grid::kCells>, true>(
+                       call)
+                 : Gather<T, false, MeanRule<Sum, kHalf, Grid::kSamples>, true>(
+                       call);
+    }
+    const bool ample = !HasLittleSharedMemory(call);
+    if (ample && AllowsWidePacks(call))
+      return GatherChannels<T, kFull, true>(call);
+    return ample && plan.channels > kHalf * kWarp
+               ? GatherChannels<T, kFull, false>(call)
+               : GatherChannels<T, kHalf, false>(call);
+  });
+}
+
+}  // namespace tf_roi::cuda

@@ -1,0 +1,84 @@
+// Which bins of a box may read a tile.
+
+#ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_TILE_BINS_CU_H_
+#define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_TILE_BINS_CU_H_
+
+#include "tensorflow_roi_pooling/cc/core/cuda/backward/tiles.cu.h"
+
+namespace tf_roi::cuda {
+
+// From the first of `bins` that is not `before` to the last that has `begun`.
+// Both searches take the same steps, so that they overlap.
+template <class Before, class Begun>
+TF_ROI_DEVICE Range SearchBins(Range bins, Before before, Begun begun) {
+  int32_t begin = bins.begin, end = bins.begin;
+  TF_ROI_NO_UNROLL
+  for (int32_t step = FloorPowerOfTwo(bins.size()); step > 0; step /= 2) {
+    if ((begin + step <= bins.end) & before(begin + step - 1)) begin += step;
+    if ((end + step <= bins.end) & begun(end + step - 1)) end += step;
+  }
+  return {begin, Max(begin, end)};
+}
+
+// The bins of a sampled axis whose samples span some of `interval`.
+TF_ROI_DEVICE Range BinsAcross(const Axis& axis, Range bins,
+                               Interval interval) {
+  if (axis.samples == 0) return {};
+  // Negation is exact, so a mirrored box can be searched as an ordinary one.
+  const float sign = axis.bin_size < 0 ? -1.0f : 1.0f;
+  const Interval wanted = Between(sign * interval.low, sign * interval.high);
+  const Axis rising = {sign * axis.start, sign * axis.bin_size, axis.samples};
+  const float first = SampleOffset(rising, 0.0f);
+  const float last = SampleOffset(rising, rising.samples - 1.0f);
+  return SearchBins(
+      bins,
+      [&](int32_t bin) { return BinStart(rising, bin) + last < wanted.low; },
+      [&](int32_t bin) {
+        return BinStart(rising, bin) + first <= wanted.high;
+      });
+}
+
+TF_ROI_DEVICE Range BinsOver(Grid grid, const Axis& axis, Range bins,
+                             Range cells) {
+  if (grid == Grid::kSamples) return BinsAcross(axis, bins, Reach(cells));
+  return SearchBins(
+      bins,
+      [&](int32_t bin) {
+        return BinCells(axis, {bin, bin + 1}).end <= cells.begin;
+      },
+      [&](int32_t bin) {
+        return BinCells(axis, {bin, bin + 1}).begin < cells.end;
+      });
+}
+
+// Holds every one of `bins` that reads a cell of the tile.
+TF_ROI_DEVICE Rect BinsOver(Grid grid, const Box& box, const Rect& bins,
+                            const Tile& tile) {
+  if (box.image != tile.image || box.map != tile.map) return {};
+  if (grid != Grid::kRotatedSamples) {
+    return {BinsOver(grid, box.y, bins.y, tile.cells.y),
+            BinsOver(grid, box.x, bins.x, tile.cells.x)};
+  }
+  const Rotation& r = box.rotation;
+  const Target target(r, tile.cells);
+  return {BinsAcross(box.y, bins.y, target.Along(r.cos, r.sin)),
+          BinsAcross(box.x, bins.x, target.Along(-r.sin, r.cos))};
+}
+
+// An axis of a box and the first of its bins over a tile, in few enough words
+// to keep in shared memory.
+struct AxisOverTile {
+  float start, bin_size, samples;
+  int32_t first_bin;
+
+  TF_ROI_DEVICE static AxisOverTile Of(const Axis& axis, Range bins) {
+    return {axis.start, axis.bin_size, axis.samples, bins.begin};
+  }
+  TF_ROI_DEVICE Axis axis(int32_t size) const {
+    return {start, bin_size, samples, size};
+  }
+};
+
+}  // namespace tf_roi::cuda
+
+#endif  // TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_TILE_BINS_CU_H_

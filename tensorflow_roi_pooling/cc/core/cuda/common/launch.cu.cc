@@ -1,0 +1,72 @@
+// Launches kernels, and counts them.
+
+#include "tensorflow_roi_pooling/cc/core/cuda/common/launch.cu.h"
+
+#include <mutex>
+
+namespace tf_roi::cuda {
+namespace {
+
+std::mutex mutex;
+int64_t launch_count = 0;
+const void* last_kernel = nullptr;
+Shape last_shape;
+
+}  // namespace
+
+bool AllowsWidePacks(const Call& call) {
+  const Plan& plan = call.plan;
+  for (int32_t map = 0; map < plan.num_maps; ++map) {
+    if (!IsAligned(call.maps[map]) || !IsAligned(call.grad_maps[map])) {
+      return false;
+    }
+  }
+  return !plan.position_sensitive &&
+         int64_t{plan.channels} * ElementBytes(call.dtype) % 16 == 0 &&
+         IsAligned(call.output) && IsAligned(call.grad_output) &&
+         IsAligned(call.winners) && IsAligned(call.output_winners);
+}
+
+bool HasSmallImages(const Call& call) {
+  for (int32_t map = 0; map < call.plan.num_maps; ++map) {
+    if (call.plan.ImageOffset(map, 1) * ElementBytes(call.dtype) > INT32_MAX) {
+      return false;
+    }
+  }
+  return true;
+}
+
+cudaError_t LaunchRecorded(const void* kernel, const Shape& shape,
+                           const Call& call, void** arguments) {
+  // As a GPU would whose limit this is.
+  if (shape.shared_bytes > size_t(call.gpu.block_shared_bytes))
+    return cudaErrorInvalidValue;
+  TF_ROI_RETURN_IF_FAILED(cudaLaunchKernel(
+      kernel, shape.grid, shape.block, arguments, shape.shared_bytes,
+      static_cast<cudaStream_t>(call.device.stream)));
+  const std::lock_guard lock(mutex);
+  ++launch_count;
+  last_kernel = kernel;
+  last_shape = shape;
+  return cudaSuccess;
+}
+
+cudaError_t DescribeLastLaunch(TfRoiCudaLaunch* launch) {
+  const std::lock_guard lock(mutex);
+  if (last_kernel == nullptr) return cudaSuccess;
+  cudaFuncAttributes compiled;
+  TF_ROI_RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, last_kernel));
+  const dim3 block = last_shape.block;
+  launch->block_threads = block.x * block.y * block.z;
+  launch->block_registers = launch->block_threads * compiled.numRegs;
+  launch->block_shared_bytes =
+      compiled.sharedSizeBytes + last_shape.shared_bytes;
+  return cudaSuccess;
+}
+
+int64_t LaunchCount() {
+  const std::lock_guard lock(mutex);
+  return launch_count;
+}
+
+}  // namespace tf_roi::cuda

@@ -1,0 +1,86 @@
+// What the host side of every kernel needs to launch it.
+
+#ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_COMMON_LAUNCH_CU_H_
+#define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_COMMON_LAUNCH_CU_H_
+
+#include <cuda_runtime.h>
+
+#include "tensorflow_roi_pooling/cc/core/cuda/common/pack.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/tuning.h"
+
+namespace tf_roi::cuda {
+
+#define TF_ROI_RETURN_IF_FAILED(call)           \
+  do {                                          \
+    const cudaError_t status_ = (call);         \
+    if (status_ != cudaSuccess) return status_; \
+  } while (false)
+
+constexpr int64_t kMaxGridX = INT32_MAX;
+constexpr int64_t kMaxGridY = 65535;
+
+inline bool IsAligned(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
+}
+
+// Whether every access of the call may be 16 bytes wide.
+bool AllowsWidePacks(const Call& call);
+
+// Whether offsets within one image fit 31 bits, in bytes.
+bool HasSmallImages(const Call& call);
+
+// Lets `kernel` have all the shared memory that a block can, but for
+// `static_bytes`. Calls on other threads set the same, and so do not race.
+template <class Kernel>
+cudaError_t AllowMostSharedMemory(Kernel kernel, int static_bytes = 0) {
+  int device = 0, most = 0;
+  TF_ROI_RETURN_IF_FAILED(cudaGetDevice(&device));
+  TF_ROI_RETURN_IF_FAILED(cudaDeviceGetAttribute(
+      &most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  return cudaFuncSetAttribute(
+      kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most - static_bytes);
+}
+
+// The least size of the fewest parts, of at most `limit`, that cover `total`.
+inline int32_t EvenPart(int32_t total, int32_t limit) {
+  return CeilDiv(total, CeilDiv(total, limit));
+}
+
+struct Shape {
+  dim3 grid, block;
+  size_t shared_bytes = 0;
+};
+
+// Launches a kernel on the call's stream, and keeps a record of that.
+cudaError_t LaunchRecorded(const void* kernel, const Shape& shape,
+                           const Call& call, void** arguments);
+
+// Fills in all but `launch->kernel`.
+cudaError_t DescribeLastLaunch(TfRoiCudaLaunch* launch);
+
+template <class... Arguments>
+cudaError_t Launch(void (*kernel)(Call, Arguments...), const Shape& shape,
+                   const Call& call, Arguments... arguments) {
+  void* pointers[] = {const_cast<Call*>(&call), &arguments...};
+  return LaunchRecorded(reinterpret_cast<const void*>(kernel), shape, call,
+                        pointers);
+}
+
+template <class T, int N>
+struct PackType {
+  using type = T;
+  static constexpr int size = N;
+};
+
+// Returns run(PackType<T, N>{}) for the call's dtype, with N of 1 or kWide<T>.
+template <class Run>
+cudaError_t ForPack(const Call& call, bool wide, Run run) {
+  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+    using T = typename decltype(type)::type;
+    return wide ? run(PackType<T, kWide<T>>{}) : run(PackType<T, 1>{});
+  });
+}
+
+}  // namespace tf_roi::cuda
+
+#endif  // TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_COMMON_LAUNCH_CU_H_

@@ -1,0 +1,216 @@
+// The table of CUDA kernels, and the choice among them.
+//
+// A call goes to the first kernel of its pass that can run it and is preferred
+// for it. tuning.h has the measurements behind the preferences.
+
+#include <atomic>
+#include <iterator>
+#include <mutex>
+
+#include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
+
+namespace tf_roi::cuda {
+namespace {
+
+int64_t Outputs(const Plan& plan) {
+  return plan.BinOffset(plan.num_boxes, 0, 0);
+}
+
+// The cells in a bin of a box that covers the last map. The host never sees the
+// boxes, so this stands in for the size of their bins.
+int64_t LargestBinCells(const Plan& plan) {
+  return plan.cells(plan.num_maps - 1) / plan.bins();
+}
+
+bool ReadsWholeBins(const Plan& plan) {
+  return plan.grid == Grid::kCells || plan.sampling_ratio == 0;
+}
+
+bool PreferSensitiveForward(const Call& call) {
+  const Plan& plan = call.plan;
+  return plan.batch <= kSensitiveMostImages &&
+         int64_t{plan.batch} * plan.channels >= kSensitiveLeastChannels &&
+         plan.ImageOffset(0, plan.batch) / kSensitiveMostCellsPerOutput <=
+             Outputs(plan);
+}
+
+bool PreferLargeBinForward(const Call& call) {
+  return ReadsWholeBins(call.plan) &&
+         LargestBinCells(call.plan) >= kLargeBinLeastCells;
+}
+
+bool PreferOneSampleForward(const Call& call) {
+  return call.plan.channels <= kOneSampleMostChannels;
+}
+
+bool PreferPoolForward(const Call& call) {
+  return Outputs(call.plan) >= kPoolLeastOutputs;
+}
+
+bool PreferStagedPoolForward(const Call& call) {
+  const Plan& plan = call.plan;
+  return PreferPoolForward(call) && plan.batch > 1 &&
+         plan.batch <= kStagedMostImages &&
+         plan.num_boxes <= kStagedMostBoxesPerImage * plan.batch &&
+         plan.cells(0) * plan.batch <= int64_t{plan.num_boxes} * plan.bins();
+}
+
+bool PreferFewChannelBackward(const Call& call) {
+  return call.plan.channels <= kFewChannelsMost &&
+         Outputs(call.plan) >= kFewChannelLeastOutputs;
+}
+
+bool PreferProductBackward(const Call& call) {
+  return call.plan.channels >= kProductLeastChannels;
+}
+
+bool Always(const Call&) { return true; }
+
+struct Kernel {
+  const char* name;
+  Pass pass;
+  bool (*can_run)(const Call&);
+  bool (*preferred)(const Call&);
+  cudaError_t (*launch)(const Call&);
+};
+
+constexpr Kernel kKernels[] = {
+    {"sensitive_forward", Pass::kForward, CanRunSensitiveForward,
+     PreferSensitiveForward, SensitiveForward},
+    {"large_bin_forward", Pass::kForward, CanRunLargeBinForward,
+     PreferLargeBinForward, LargeBinForward},
+    {"one_sample_forward", Pass::kForward, CanRunOneSampleForward,
+     PreferOneSampleForward, OneSampleForward},
+    {"mean_forward", Pass::kForward, CanRunMeanForward, Always, MeanForward},
+    {"staged_pool_forward", Pass::kForward, CanRunStagedPoolForward,
+     PreferStagedPoolForward, StagedPoolForward},
+    {"pool_forward", Pass::kForward, CanRunPoolForward, PreferPoolForward,
+     PoolForward},
+    {"direct_forward", Pass::kForward, CanRunDirectForward, Always,
+     DirectForward},
+    {"few_channel_backward", Pass::kBackward, CanRunFewChannelBackward,
+     PreferFewChannelBackward, FewChannelBackward},
+    {"product_backward", Pass::kBackward, CanRunProductBackward,
+     PreferProductBackward, ProductBackward},
+    {"gather_backward", Pass::kBackward, CanRunGatherBackward, Always,
+     GatherBackward},
+    {"box_backward", Pass::kBoxBackward, CanRunBoxBackward, Always,
+     BoxBackward},
+};
+constexpr int32_t kNumKernels = std::size(kKernels);
+
+std::mutex control_mutex;
+TfRoiCudaControl process_control = {-1, -1, {}};
+std::atomic<int32_t> last_kernel{-1};
+
+TfRoiCudaControl ReadControl() {
+  const std::lock_guard lock(control_mutex);
+  return process_control;
+}
+
+cudaError_t DescribeGpu(const TfRoiGpuLimits& lower, TfRoiGpuLimits* gpu) {
+  int device = 0;
+  TF_ROI_RETURN_IF_FAILED(cudaGetDevice(&device));
+  const auto read = [&](cudaDeviceAttr attribute,
+                        int32_t TfRoiGpuLimits::* limit) {
+    const cudaError_t status =
+        cudaDeviceGetAttribute(&(gpu->*limit), attribute, device);
+    if (lower.*limit > 0) gpu->*limit = Min(gpu->*limit, lower.*limit);
+    return status;
+  };
+  TF_ROI_RETURN_IF_FAILED(
+      read(cudaDevAttrMultiProcessorCount, &TfRoiGpuLimits::processors));
+  TF_ROI_RETURN_IF_FAILED(read(cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                               &TfRoiGpuLimits::block_shared_bytes));
+  return read(cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+              &TfRoiGpuLimits::processor_shared_bytes);
+}
+
+int Choose(const Call& call, const TfRoiCudaControl& control,
+           const Reporter& reporter, int32_t* chosen) {
+  // Selecting given winners is a forward pass.
+  const Pass pass = call.pass == Pass::kSelect ? Pass::kForward : call.pass;
+  if (control.forced >= 0 && control.forced < kNumKernels &&
+      kKernels[control.forced].pass == pass) {
+    *chosen = control.forced;
+    TF_ROI_REQUIRE(reporter, kKernels[*chosen].can_run(call),
+                   "the forced kernel %s cannot run this call",
+                   kKernels[*chosen].name);
+    return TF_ROI_OK;
+  }
+  for (*chosen = 0; *chosen < kNumKernels; ++*chosen) {
+    const Kernel& kernel = kKernels[*chosen];
+    if (kernel.pass == pass && *chosen != control.skipped &&
+        kernel.can_run(call) && kernel.preferred(call))
+      return TF_ROI_OK;
+  }
+  return reporter.Fail(TF_ROI_INVALID_ARGUMENT,
+                       "no CUDA kernel implements this combination of grid, "
+                       "reduction and channel mapping");
+}
+
+int ReportFailure(cudaError_t status, const Reporter& reporter) {
+  if (status == cudaErrorInsufficientDriver ||
+      status == cudaErrorUnsupportedPtxVersion) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    return reporter.Fail(TF_ROI_DEVICE_ERROR,
+                         "the kernels were built with CUDA %d.%d, and the "
+                         "NVIDIA driver supports only CUDA %d.%d. Update the "
+                         "driver, or build with an older toolkit",
+                         Version() / 1000, Version() % 1000 / 10, driver / 1000,
+                         driver % 1000 / 10);
+  }
+  return reporter.Fail(
+      status == cudaErrorMemoryAllocation ? TF_ROI_OUT_OF_MEMORY
+                                          : TF_ROI_DEVICE_ERROR,
+      "a CUDA kernel failed to launch: %s%s", cudaGetErrorString(status),
+      status == cudaErrorNoKernelImageForDevice
+          ? ". Give this GPU's architecture to configure.sh, and build again"
+          : "");
+}
+
+}  // namespace
+
+int Version() { return CUDART_VERSION; }
+
+int Run(const Call& given, const Reporter& reporter) {
+  Call call = given;
+  if (call.pass == Pass::kBackward) {
+    const int64_t needed = WorkspaceBytes(call.plan, call.dtype);
+    TF_ROI_REQUIRE(reporter,
+                   call.device.workspace_bytes >= needed &&
+                       IsAligned(call.device.workspace),
+                   "the workspace must be %lld aligned bytes, got %lld",
+                   static_cast<long long>(needed),
+                   static_cast<long long>(call.device.workspace_bytes));
+  }
+  const TfRoiCudaControl control = ReadControl();
+  cudaError_t status = DescribeGpu(control.limits, &call.gpu);
+  if (status == cudaSuccess) {
+    int32_t chosen = 0;
+    TF_ROI_RETURN_IF_ERROR(Choose(call, control, reporter, &chosen));
+    status = kKernels[chosen].launch(call);
+    last_kernel = chosen;
+  }
+  return status == cudaSuccess ? TF_ROI_OK : ReportFailure(status, reporter);
+}
+
+}  // namespace tf_roi::cuda
+
+using namespace tf_roi::cuda;
+
+const char* tf_roi_cuda_kernel_name(int32_t index) {
+  return index >= 0 && index < kNumKernels ? kKernels[index].name : nullptr;
+}
+
+void tf_roi_cuda_set_control(const TfRoiCudaControl* control) {
+  const std::lock_guard lock(control_mutex);
+  process_control = *control;
+}
+
+int tf_roi_cuda_last_launch(TfRoiCudaLaunch* launch) {
+  *launch = {last_kernel};
+  return DescribeLastLaunch(launch) == cudaSuccess ? TF_ROI_OK
+                                                   : TF_ROI_DEVICE_ERROR;
+}

@@ -1,0 +1,104 @@
+// One bin of a forward pass, for N channels, straight from its definition.
+
+#ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_DIRECT_BIN_CU_H_
+#define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_DIRECT_BIN_CU_H_
+
+#include "tensorflow_roi_pooling/cc/core/cuda/common/pack.cu.h"
+#include "tensorflow_roi_pooling/cc/core/sampling.h"
+
+namespace tf_roi::cuda {
+
+template <class T, int N>
+class DirectBin {
+ public:
+  using Sum = SumOf<T>;
+
+  // Bin (i, j) of a box that has an image, from output channel `channel` on.
+  TF_ROI_DEVICE DirectBin(const Call& call, Grid grid, const Box& box,
+                          int32_t i, int32_t j, int32_t channel)
+      : plan_(call.plan),
+        grid_(grid),
+        box_(box),
+        i_(i),
+        j_(j),
+        cells_(static_cast<const T*>(call.maps[box.map]) +
+               plan_.ImageOffset(box.map, box.image) +
+               plan_.FirstChannel(i, j) + channel * plan_.channel_step()) {}
+
+  TF_ROI_DEVICE Pack<T, N> Mean() const {
+    Sum sums[N] = {};
+    ForEachCell<Sum>(plan_, grid_, false, box_, i_, j_, WholeMap(box_),
+                     [&](int32_t y, int32_t x, Sum weight, int32_t) {
+                       Add(y, x, weight, sums);
+                     });
+    return Pack<T, N>::Of(sums);
+  }
+
+  // The value of the given winners.
+  TF_ROI_DEVICE Pack<T, N> Select(const int32_t* codes) const {
+    Sum sums[N] = {};
+    ForEachCell<Sum>(plan_, grid_, true, box_, i_, j_, WholeMap(box_),
+                     [&](int32_t y, int32_t x, Sum weight, int32_t code) {
+                       const auto cell = Load(y, x);
+                       TF_ROI_UNROLL(n, N) {
+                         if (codes[n] != code) continue;
+                         sums[n] = Fma(weight, cell[n], sums[n]);
+                       }
+                     });
+    return Pack<T, N>::Of(sums);
+  }
+
+  // NaN is greatest, and the first of equals wins.
+  TF_ROI_DEVICE Pack<T, N> Maximum(int32_t* codes) const {
+    Sum best[N] = {};
+    TF_ROI_UNROLL(n, N) codes[n] = kNoWinner;
+    bool first = true;
+    const auto consider = [&](const auto& values, int32_t code) {
+      TF_ROI_UNROLL(n, N) {
+        if (first || (!(values[n] <= best[n]) && best[n] == best[n])) {
+          best[n] = values[n];
+          codes[n] = code;
+        }
+      }
+      first = false;
+    };
+    if (grid_ == Grid::kCells) {
+      ForEachCell<Sum>(plan_, grid_, true, box_, i_, j_, WholeMap(box_),
+                       [&](int32_t y, int32_t x, Sum, int32_t code) {
+                         consider(Load(y, x), code);
+                       });
+    } else {
+      ForEachSample(plan_, box_, i_, j_, [&](Point y, Point x, int32_t code) {
+        // Not fused, so that near ties fall as they do on the CPU.
+        Sum sums[N] = {};
+        ForEachCorner<Sum>(y, x, [&](int32_t row, int32_t column, Sum weight) {
+          const auto cell = Load(row, column);
+          TF_ROI_UNROLL(n, N) sums[n] += weight * cell[n];
+        });
+        consider(sums, code);
+      });
+    }
+    return Pack<T, N>::Of(best);
+  }
+
+ private:
+  TF_ROI_DEVICE Pack<T, N> Load(int32_t y, int32_t x) const {
+    return Pack<T, N>::Load(cells_ +
+                            (int64_t{y} * box_.x.size + x) * plan_.channels);
+  }
+
+  TF_ROI_DEVICE void Add(int32_t y, int32_t x, Sum weight, Sum* sums) const {
+    const auto cell = Load(y, x);
+    TF_ROI_UNROLL(n, N) sums[n] = Fma(weight, cell[n], sums[n]);
+  }
+
+  const Plan& plan_;
+  const Grid grid_;
+  const Box& box_;
+  const int32_t i_, j_;
+  const T* const cells_;
+};
+
+}  // namespace tf_roi::cuda
+
+#endif  // TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_DIRECT_BIN_CU_H_

@@ -1,0 +1,80 @@
+// The forward pass of any op, at any size, with a thread for each pack of each
+// bin. It serves the ops that have no kernel of their own, and Pass::kSelect.
+//
+// A block is some bins of one box: x runs over channels and y over bins.
+
+#include <algorithm>
+
+#include "tensorflow_roi_pooling/cc/core/cuda/forward/direct_bin.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
+
+namespace tf_roi::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class T, int N, Grid kGrid>
+__global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
+  const Plan& plan = call.plan;
+  const int32_t row = blockIdx.x;
+  __shared__ Box shared_box;
+  if (threadIdx.x == 0 && threadIdx.y == 0) {
+    shared_box = ReadBox(plan, kGrid, row);
+  }
+  __syncthreads();
+  const Box box = shared_box;
+  const bool select = call.pass == Pass::kSelect;
+
+  TF_ROI_NO_UNROLL
+  for (int32_t bin = blockIdx.y * blockDim.y + threadIdx.y; bin < plan.bins();
+       bin += gridDim.y * blockDim.y) {
+    const int32_t i = bin / plan.bins_x, j = bin - i * plan.bins_x;
+    TF_ROI_NO_UNROLL
+    for (int32_t c = threadIdx.x * N; c < plan.output_channels;
+         c += blockDim.x * N) {
+      const int64_t offset = plan.BinOffset(row, i, j) + c;
+      Pack<T, N> result = Pack<T, N>::Filled(select ? 0 : FillValue(box));
+      int32_t codes[N];
+      TF_ROI_UNROLL(n, N) codes[n] = kNoWinner;
+      if (box.image >= 0) {
+        const DirectBin<T, N> direct(call, kGrid, box, i, j, c);
+        if (kGrid == Grid::kRotatedSamples || !plan.maximum) {
+          result = direct.Mean();
+        } else if (select) {
+          LoadWinners<N>(call, offset, codes);
+          result = direct.Select(codes);
+        } else {
+          result = direct.Maximum(codes);
+        }
+      }
+      result.Store(static_cast<T*>(call.output) + offset);
+      if (call.output_winners) StoreWinners<N>(call, offset, codes);
+    }
+  }
+}
+
+}  // namespace
+
+bool CanRunDirectForward(const Call& call) {
+  return !(call.plan.maximum && call.plan.grid == Grid::kRotatedSamples);
+}
+
+cudaError_t DirectForward(const Call& call) {
+  const Plan& plan = call.plan;
+  return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
+    using T = typename decltype(pack)::type;
+    constexpr int N = pack.size;
+    const int32_t lanes = std::min(plan.output_channels / N, kThreads);
+    const int32_t groups = CeilDiv(plan.bins(), kThreads / lanes);
+    Shape shape;
+    shape.block = dim3(lanes, CeilDiv(plan.bins(), groups));
+    shape.grid = dim3(plan.num_boxes, std::min<int64_t>(groups, kMaxGridY));
+    return Launch(plan.grid == Grid::kCells ? DirectKernel<T, N, Grid::kCells>
+                  : plan.grid == Grid::kSamples
+                      ? DirectKernel<T, N, Grid::kSamples>
+                      : DirectKernel<T, N, Grid::kRotatedSamples>,
+                  shape, call);
+  });
+}
+
+}  // namespace tf_roi::cuda

@@ -1,0 +1,141 @@
+// The forward pass of an upright mean of one sample a bin, for crops of images.
+//
+// A warp takes up to 32 rows of one box's bins, and 32 neighbouring elements of
+// each: lanes span columns and channels together, so that stores are whole
+// lines however few the channels. A lane places its own column's sample. It
+// also places one row's, which it passes to the others.
+
+#include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
+#include "tensorflow_roi_pooling/cc/core/sampling.h"
+
+namespace tf_roi::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kRowsAtOnce = 4;  // Whose loads are in flight together.
+
+// The warps of a box.
+struct Patches {
+  uint32_t across, down;
+  int32_t rows;  // Of bins in one.
+};
+
+// The two cells that a sample lies between along one axis, as offsets in bytes.
+// One that has no weight is replaced by one that is safe to read.
+struct Neighbours {
+  uint32_t near, far;
+  float fraction;  // Negative for a sample outside the map.
+
+  TF_ROI_DEVICE static Neighbours Of(Axis axis, int32_t bin,
+                                     uint32_t step_bytes) {
+    axis.samples = 1;
+    const Point point = LocateSample(axis, bin, 0);
+    if (!point.inside()) return {0, 0, -1};
+    const uint32_t near = point.cell * step_bytes;
+    return {near, point.fraction != 0 ? near + step_bytes : near,
+            point.fraction};
+  }
+
+  TF_ROI_DEVICE Neighbours OfLane(int32_t lane) const {
+    return {__shfl_sync(kAllLanes, near, lane),
+            __shfl_sync(kAllLanes, far, lane),
+            __shfl_sync(kAllLanes, fraction, lane)};
+  }
+
+  template <class Sum>
+  TF_ROI_DEVICE Sum Blend(Sum at_near, Sum at_far) const {
+    return fraction > 0 ? Fma(fraction, at_far, (Sum{1} - fraction) * at_near)
+                        : at_near;
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kWarps* kWarp)
+    OneSampleKernel(const Call call, const Patches patches) {
+  using Sum = SumOf<T>;
+  const Plan& plan = call.plan;
+  const uint32_t warp = blockIdx.x * kWarps + threadIdx.y;
+  const uint32_t line = warp / patches.across;
+  const int32_t row = line / patches.down;
+  if (row >= plan.num_boxes) return;
+  const int32_t top = line % patches.down * patches.rows;
+  const int32_t rows = Min(patches.rows, plan.bins_y - top);
+  const uint32_t elements = plan.bins_x * plan.channels;
+  // A lane past the end repeats the last.
+  const uint32_t element =
+      Min(warp % patches.across * kWarp + threadIdx.x, elements - 1);
+  const uint32_t j = element / plan.channels, c = element - j * plan.channels;
+  T* output =
+      static_cast<T*>(call.output) + plan.BinOffset(row, top, 0) + element;
+
+  const Box box = ReadBox(plan, Grid::kSamples, row);
+  if (box.image < 0 || plan.cells(box.map) == 0) {
+    TF_ROI_NO_UNROLL
+    for (int32_t i = 0; i < rows; ++i, output += elements)
+      Pack<T, 1>::Filled(FillValue(box)).Store(output);
+    return;
+  }
+  const uint32_t cell_bytes = plan.channels * sizeof(T);
+  const Neighbours x = Neighbours::Of(box.x, j, cell_bytes);
+  const Neighbours own_y =
+      Neighbours::Of(box.y, top + Min<int32_t>(threadIdx.x, rows - 1),
+                     box.x.size * cell_bytes);
+  const T* const image = static_cast<const T*>(call.maps[box.map]) +
+                         plan.ImageOffset(box.map, box.image) + c;
+  const T* const left = Pinned(AddBytes(image, x.near));
+  const T* const right = Pinned(AddBytes(image, x.far));
+  TF_ROI_NO_UNROLL
+  for (int32_t first = 0; first < rows; first += kRowsAtOnce) {
+    Neighbours ys[kRowsAtOnce];
+    Pack<T, 1> cells[kRowsAtOnce][4];
+    TF_ROI_UNROLL(k, kRowsAtOnce) {
+      ys[k] = own_y.OfLane(first + k);
+      TF_ROI_UNROLL(corner, 4)
+        cells[k][corner] = Pack<T, 1>::LoadNow(AddBytes(
+            corner % 2 ? right : left, corner / 2 ? ys[k].far : ys[k].near));
+    }
+    __syncwarp();
+    TF_ROI_UNROLL(k, kRowsAtOnce) {
+      const Sum value = ys[k].Blend(x.Blend(cells[k][0][0], cells[k][1][0]),
+                                    x.Blend(cells[k][2][0], cells[k][3][0]));
+      if (first + k < rows)
+        Pack<T, 1>::Filled(x.fraction < 0 || ys[k].fraction < 0 ? 0 : value)
+            .Store(output);
+      output += elements;
+    }
+  }
+}
+
+}  // namespace
+
+bool CanRunOneSampleForward(const Call& call) {
+  const Plan& plan = call.plan;
+  return plan.grid == Grid::kSamples && plan.sampling_ratio == 1 &&
+         !plan.maximum && !plan.position_sensitive && HasSmallImages(call) &&
+         plan.BinOffset(0, 1, 0) <= INT32_MAX &&
+         CeilDiv<int64_t>(plan.BinOffset(0, 1, 0), kWarp) * plan.bins_y *
+                 plan.num_boxes <=
+             kMaxGridX;
+}
+
+cudaError_t OneSampleForward(const Call& call) {
+  const Plan& plan = call.plan;
+  // A warp takes more rows, and so reads its box less often, once the GPU is
+  // full.
+  const uint32_t across = CeilDiv<int64_t>(plan.BinOffset(0, 1, 0), kWarp);
+  const int64_t lines = int64_t{plan.num_boxes} * across;
+  const int32_t rows =
+      kRowsAtOnce *
+      Clamp<int64_t>(lines * plan.bins_y / kRowsAtOnce /
+                         (call.gpu.processors * kOneSampleWarpsPerProcessor),
+                     1, kWarp / kRowsAtOnce);
+  const Patches patches = {across, uint32_t(CeilDiv(plan.bins_y, rows)), rows};
+  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+    return Launch(OneSampleKernel<typename decltype(type)::type>,
+                  {dim3(CeilDiv<int64_t>(lines * patches.down, kWarps)),
+                   dim3(kWarp, kWarps)},
+                  call, patches);
+  });
+}
+
+}  // namespace tf_roi::cuda

@@ -1,0 +1,126 @@
+// The forward pass of roi_pooling.
+//
+// Boxes overlap so much that fetching their cells from L2 would take longer
+// than writing the output. So each multiprocessor gets one block, with one
+// cache line's worth of channels and a run of consecutive boxes: that slice of
+// the map then stays in L1.
+
+#include <algorithm>
+
+#include "tensorflow_roi_pooling/cc/core/cuda/forward/box_runs.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/forward/pool_boxes.cu.h"
+#include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
+
+namespace tf_roi::cuda {
+namespace {
+
+static_assert(kPoolThreads == BoxRuns::kThreads);
+// Any more, and shared memory would take a further 8 KiB from L1.
+constexpr int kBoxesAtOnce = 288;
+
+// A cache line of 16-byte packs, or a sector of single winners.
+template <int N, bool kCodes>
+constexpr int kLanesPerCell = N == 1 && kCodes ? 16 : 8;
+
+struct Division {
+  uint32_t slices;
+  BoxRuns runs;
+  bool prefetch;
+};
+
+// A thread's pack in each cell of a map, from some cell on.
+template <class T, int N, bool kCodes>
+struct MapCells {
+  using Cell = Pack<T, N>;
+  static constexpr int kLanes = kLanesPerCell<N, kCodes>;
+  static constexpr bool kShared = false;
+
+  const T* first;
+
+  TF_ROI_DEVICE MapCells From(const Plan& plan, int32_t cell) const {
+    return {Pinned(first + cell * plan.channels)};
+  }
+  TF_ROI_DEVICE Cell Load(const Plan& plan, uint32_t cell) const {
+    const uint32_t cell_bytes = plan.channels * uint32_t{sizeof(T)};
+    return Cell::Load(AddBytes(first, uint64_t{cell} * cell_bytes));
+  }
+};
+
+template <class T, int N, bool kCodes>
+__global__ void __launch_bounds__(kPoolThreads, 1)
+    PoolKernel(const Call call, const Division division) {
+  const Plan& plan = call.plan;
+  const uint32_t slice = blockIdx.x % division.slices;
+  const uint32_t run = blockIdx.x / division.slices;
+  const int32_t image =
+      division.prefetch ? ReadImage(plan, division.runs.Middle(plan, run)) : -1;
+  if (image >= 0) {
+    const T* cells = static_cast<const T*>(call.maps[0]) +
+                     plan.ImageOffset(0, image) +
+                     slice * kLanesPerCell<N, kCodes> * N;
+    TF_ROI_NO_UNROLL
+    for (int32_t cell = threadIdx.x; cell < int32_t(plan.cells(0));
+         cell += kPoolThreads) {
+      Prefetch(cells + cell * plan.channels);
+    }
+  }
+  // Kept in shared memory, because the walk leaves no registers.
+  __shared__ Range shared_rows;
+  const Range rows = division.runs.Find(plan, run);
+  if (threadIdx.x == 0) shared_rows = rows;
+  __syncthreads();
+  TF_ROI_NO_UNROLL
+  for (int32_t first = shared_rows.begin; first < shared_rows.end;
+       first += kBoxesAtOnce) {
+    __shared__ PoolBox entries[kBoxesAtOnce];
+    const int32_t row = first + threadIdx.x;
+    const bool has_box = row < Min(first + kBoxesAtOnce, shared_rows.end);
+    const int32_t count =
+        ListBoxes(has_box ? ReadBox(plan, Grid::kCells, row) : Box{},
+                  has_box ? row : -1, entries);
+    PoolBoxes<T, N, kCodes>(
+        call, slice, entries, count, [&](int32_t image, int32_t c) {
+          return MapCells<T, N, kCodes>{static_cast<const T*>(call.maps[0]) +
+                                        plan.ImageOffset(0, image) + c};
+        });
+  }
+}
+
+}  // namespace
+
+bool CanRunPoolForward(const Call& call) {
+  const Plan& plan = call.plan;
+  return call.pass == Pass::kForward && plan.grid == Grid::kCells &&
+         plan.maximum && !plan.position_sensitive && plan.bins_y <= kWarp &&
+         plan.ImageOffset(0, 1) > 0 && HasSmallImages(call) &&
+         plan.BinOffset(0, 1, 0) <= INT32_MAX &&
+         int64_t{plan.num_boxes} *
+                 CeilDiv(plan.channels, kLanesPerCell<1, false>) <=
+             kMaxGridX / 2;
+}
+
+cudaError_t PoolForward(const Call& call) {
+  const Plan& plan = call.plan;
+  const bool codes = call.output_winners != nullptr;
+  const bool codes_outgrow_pairs = codes && ElementBytes(call.dtype) == 2 &&
+                                   plan.cells(0) > TF_ROI_MAX_UINT16_CELLS;
+  const bool wide = AllowsWidePacks(call) && !codes_outgrow_pairs;
+  return ForPack(call, wide, [&](auto pack) {
+    using T = typename decltype(pack)::type;
+    constexpr int N = pack.size;
+    const uint32_t slices =
+        CeilDiv(plan.channels / N,
+                codes ? kLanesPerCell<N, true> : kLanesPerCell<N, false>);
+    const BoxRuns runs(plan.num_boxes,
+                       std::max<int32_t>(call.gpu.processors / slices, 1));
+    // Only if the boxes are likely to read most of their image.
+    const bool prefetch =
+        int64_t{runs.mean_boxes()} * plan.bins() >= plan.cells(0);
+    const Division division = {slices, runs, prefetch};
+    const Shape shape = {dim3(slices * runs.count()), kPoolThreads};
+    return Launch(codes ? PoolKernel<T, N, true> : PoolKernel<T, N, false>,
+                  shape, call, division);
+  });
+}
+
+}  // namespace tf_roi::cuda

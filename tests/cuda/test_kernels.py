@@ -1,0 +1,107 @@
+"""Every CUDA kernel is forced onto every call that it can run."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+from benchmarks import core, kernels
+from tests.cuda import calls, hard_calls
+from tests.support import conformance
+from tests.support.tolerances import assert_close
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("limits", calls.LIMITS)
+@pytest.mark.parametrize("shape", hard_calls.SHAPES)
+@pytest.mark.parametrize("variant", hard_calls.VARIANTS)
+def test_each_kernel_agrees_with_the_oracle(variant, shape, limits):
+    call, upstream, expected = hard_calls.make(variant, shape)
+    for trains in {False, call.is_maximum}:
+        forward = functools.partial(call.forward, trains)
+        for kernel, (output, winners) in calls.on_each_kernel("forward", limits, forward).items():
+            print(kernel)
+            assert_close(output, expected.output)
+            if call.op == "roi_pooling":
+                np.testing.assert_array_equal(output.astype(np.float64), expected.output)
+            if call.op == "roi_pooling" and trains:
+                np.testing.assert_array_equal(winners, expected.argmax.astype(winners.dtype))
+
+    winners = call.forward(trains=True)[1]
+    twice = calls.on_each_kernel(
+        "backward", limits, lambda: [call.backward(upstream, winners) for _ in range(2)]
+    )
+    for kernel, runs in twice.items():
+        print(kernel)
+        for first, second, wanted in zip(*runs, expected.grad_maps, strict=True):
+            assert_close(first, wanted)
+            assert first.tobytes() == second.tobytes()
+
+
+@pytest.mark.parametrize("name", conformance.names())
+def test_each_kernel_gives_the_recorded_results(name):
+    case = conformance.load(name)
+    call = calls.Call(case.op, case.kwargs, case.maps, case.boxes)
+    for trains in {False, call.is_maximum}:
+        forward = functools.partial(call.forward, trains)
+        for output, _ in calls.on_each_kernel("forward", "own", forward).values():
+            case.check_output(output)
+    if case.grad_maps:
+        backward = functools.partial(call.backward, case.grad_output, call.forward(trains=True)[1])
+        for gradients in calls.on_each_kernel("backward", "own", backward).values():
+            case.check_gradients(gradients)
+
+
+@pytest.mark.parametrize("limits", calls.LIMITS)
+def test_those_calls_reach_every_kernel(limits):
+    ran = set()
+
+    def run(function, *arguments):
+        function(*arguments)
+        return kernels.last_launch().kernel
+
+    for variant, shape in itertools.product(hard_calls.VARIANTS, ["tiny", "half"]):
+        call, upstream, _ = hard_calls.make(variant, shape)
+        winners = call.forward(trains=True)[1]
+        for suffix, *work in [
+            ("forward", call.forward, True),
+            ("backward", call.backward, upstream, winners),
+        ]:
+            results = calls.on_each_kernel(suffix, limits, functools.partial(run, *work))
+            assert list(results) == list(results.values())
+            ran.update(results)
+    call, upstream, _ = hard_calls.make("align", "usual")
+    ran.add(run(call.box_backward, upstream))
+    assert ran == set(kernels.names())
+
+
+def test_a_skipped_kernel_leaves_the_call_to_the_next():
+    call, _, expected = hard_calls.make("align", "usual")
+    call.forward()
+    assert kernels.last_launch().kernel == "mean_forward"
+    with kernels.steered(skipped="mean_forward"):
+        assert_close(call.forward()[0], expected.output)
+    assert kernels.last_launch().kernel == "direct_forward"
+
+
+@pytest.mark.parametrize("shape", hard_calls.SHAPES)
+def test_scratch_is_smaller_than_the_tensors(shape):
+    call, upstream, _ = hard_calls.make("align", shape)
+    tensors = sum(each.nbytes for each in (*call.maps, call.boxes, upstream))
+    assert core.load().workspace_bytes(call.problem()) < tensors
+
+
+# The most blocks on a multiprocessor, and the shared memory that CUDA adds to each.
+@pytest.mark.parametrize(("gpu", "most_blocks", "reserved"), [("T4", 16, 0), ("L4", 24, 1024)])
+@pytest.mark.parametrize("shape", ["usual", "half", "many_bins", "large_bins"])
+@pytest.mark.parametrize("variant", ["pooling", "align", "multilevel"])
+def test_a_small_gpu_keeps_twelve_warps(variant, shape, gpu, most_blocks, reserved):
+    call, upstream, _ = hard_calls.make(variant, shape)
+    with kernels.steered(limits=calls.LIMITS[gpu]):
+        call.backward(upstream, call.forward(trains=True)[1])
+    launch = kernels.last_launch()
+    by_memory = calls.LIMITS[gpu][2] // (-(-launch.shared_bytes // 256) * 256 + reserved)
+    blocks = min(most_blocks, by_memory, 65536 // launch.registers)
+    assert blocks * launch.threads >= 12 * 32
