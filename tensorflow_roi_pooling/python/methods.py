@@ -15,6 +15,19 @@ class Grid(enum.Enum):
     """Bilinear samples along the map's axes."""
     ROTATED_SAMPLES = enum.auto()
     """Bilinear samples along the box's axes."""
+    POINTS = enum.auto()
+    """Evenly spaced samples along the map's axes, with a `Border`."""
+
+
+class Border(enum.Enum):
+    """What a sample of `Grid.POINTS` gives past the centres of the outermost cells."""
+
+    CUT = enum.auto()
+    """The extrapolation value."""
+    FADE = enum.auto()
+    """A blend with cells off the map, which hold the extrapolation value."""
+    EXTEND = enum.auto()
+    """The line through the first two cells, or at the other end the last cell."""
 
 
 class Method(NamedTuple):
@@ -30,6 +43,11 @@ class Method(NamedTuple):
     """Each bin has channels of its own."""
     pyramid: bool = False
     """It has several maps, finest first, and so levels."""
+    several_maps: bool = False
+    """It may have several maps of any sizes. A box without a level takes the first."""
+    normalized: bool = False
+    """In its boxes, 0 and 1 are the centres of the first and last cells of the box's map."""
+    border: Border | None = None
 
     @property
     def is_rotated(self) -> bool:
@@ -58,6 +76,32 @@ METHODS = {
         ("spatial_scale", "sampling_ratio"),
         always_aligned=True,
         position_sensitive=True,
+    ),
+    "crop_and_resize": Method(
+        Grid.POINTS,
+        ("nearest", "extrapolation_value", "box_gradients"),
+        several_maps=True,
+        normalized=True,
+        border=Border.CUT,
+    ),
+    "object_detection.multilevel_roi_align": Method(
+        Grid.POINTS,
+        (
+            "sampling_ratio",
+            "sampling_ratio_x",
+            "align_corners",
+            "extrapolation_value",
+            "box_gradients",
+        ),
+        several_maps=True,
+        normalized=True,
+        border=Border.FADE,
+    ),
+    "model_garden.multilevel_crop_and_resize": Method(
+        Grid.POINTS,
+        ("strides", "sample_offset", "box_gradients"),
+        pyramid=True,
+        border=Border.EXTEND,
     ),
 }
 

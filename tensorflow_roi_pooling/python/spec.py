@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, BoxFormat, Method
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, Border, BoxFormat, Method
 
 
 class RoiSpec(NamedTuple):
@@ -19,6 +19,7 @@ class RoiSpec(NamedTuple):
     """The public function's name, such as "roi_align"."""
     output_height: int
     output_width: int
+    """Both are 0 if the size is known only at run time."""
     box_format: str = "xyxy"
     """In lower case. Relative boxes are fractions of the one map, whatever `spatial_scale` is."""
     spatial_scale: float = 1.0
@@ -34,6 +35,13 @@ class RoiSpec(NamedTuple):
     spatial_scale_x: float = 0.0
     """The scale of columns, or 0 if `spatial_scale` serves both axes."""
     strides: tuple[float, ...] = ()
+    nearest: bool = False
+    extrapolation_value: float = 0.0
+    align_corners: bool = False
+    sample_offset: float = 0.5
+    """From a box's edge to its first point, in steps, unless corners are aligned."""
+    sampling_ratio_x: int = 0
+    """The points across a bin, or 0 if `sampling_ratio` serves both axes."""
 
     @classmethod
     def from_attributes(cls, attributes: Mapping[str, Any]) -> "RoiSpec":
@@ -65,6 +73,19 @@ class RoiSpec(NamedTuple):
     @property
     def is_aligned(self) -> bool:
         return self.kind.always_aligned or self.aligned
+
+    @property
+    def aligns_corners(self) -> bool:
+        """Whether the first and last points lie on the box's corners."""
+        return self.kind.border is Border.CUT or self.align_corners
+
+    @property
+    def points_per_bin(self) -> tuple[int, int]:
+        """Down and across. Only a fading border averages several."""
+        if self.kind.border is not Border.FADE:
+            return 1, 1
+        down = max(self.sampling_ratio, 1)
+        return down, self.sampling_ratio_x or down
 
     @property
     def scales(self) -> tuple[float, float]:

@@ -83,6 +83,11 @@ absl::Status ShapeFunction(InferenceContext* c) {
       .Attr("box_gradients: bool = false")             \
       .Attr("spatial_scale_x: float = 0.0")            \
       .Attr("strides: list(float) = []")               \
+      .Attr("nearest: bool = false")                   \
+      .Attr("extrapolation_value: float = 0.0")        \
+      .Attr("align_corners: bool = false")             \
+      .Attr("sample_offset: float = 0.5")              \
+      .Attr("sampling_ratio_x: int = 0")               \
       .SetShapeFn(ShapeFunction<pass>)
 
 // The forward pass.
