@@ -20,6 +20,9 @@ METHODS = [
     "roi_align_rotated",
     "ps_roi_pooling",
     "ps_roi_align",
+    "crop_and_resize",
+    "object_detection.multilevel_roi_align",
+    "model_garden.multilevel_crop_and_resize",
 ]
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
 _MAX_MAPS = 8
@@ -39,7 +42,11 @@ class Options(ctypes.Structure):
         *_fields(c_int32, "sampling_ratio aligned max_mode clockwise"),
         ("strides", c_float * _MAX_MAPS),
         ("canonical_size", c_float),
-        ("canonical_level", c_int32),
+        *_fields(c_int32, "canonical_level nearest"),
+        ("extrapolation_value", c_float),
+        ("align_corners", c_int32),
+        ("sample_offset", c_float),
+        ("sampling_ratio_x", c_int32),
     )
 
 

@@ -18,6 +18,7 @@ from tensorflow_roi_pooling.python.ops.api import (
     roi_align_rotated,
     roi_pooling,
 )
+from tensorflow_roi_pooling.python.ops.crops import crop_and_resize
 from tensorflow_roi_pooling.python.ops.runtime import build_info
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ __all__ = [
     "ExportError",
     "assign_levels",
     "build_info",
+    "crop_and_resize",
     "export_model",
     "multilevel_roi_align",
     "ps_roi_align",

@@ -7,6 +7,7 @@ succeeds without Keras 3, since the ops need none; then asking for a layer raise
 from typing import NoReturn
 
 __all__ = [
+    "CropAndResize",
     "MultilevelRoIAlign",
     "PSRoIAlign",
     "PSRoIPooling",
@@ -16,6 +17,7 @@ __all__ = [
 ]
 
 try:
+    from tensorflow_roi_pooling.python.layers.crop_layers import CropAndResize
     from tensorflow_roi_pooling.python.layers.roi_layers import (
         MultilevelRoIAlign,
         PSRoIAlign,

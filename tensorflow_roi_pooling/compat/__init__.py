@@ -1,5 +1,19 @@
-"""Stand-ins for TensorFlow 1 RoI op libraries, with their names, layouts and values."""
+"""Stand-ins for the RoI code of other TensorFlow projects, with their names, layouts and values."""
 
-from tensorflow_roi_pooling.compat import deepsense, fast_rcnn, faster_rcnn
+from tensorflow_roi_pooling.compat import (
+    deepsense,
+    fast_rcnn,
+    faster_rcnn,
+    matterport,
+    model_garden,
+    object_detection,
+)
 
-__all__ = ["deepsense", "fast_rcnn", "faster_rcnn"]
+__all__ = [
+    "deepsense",
+    "fast_rcnn",
+    "faster_rcnn",
+    "matterport",
+    "model_garden",
+    "object_detection",
+]

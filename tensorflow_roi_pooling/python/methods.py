@@ -54,6 +54,11 @@ class Method(NamedTuple):
         return self.grid is Grid.ROTATED_SAMPLES
 
     @property
+    def reads_uint8(self) -> bool:
+        """Whether its maps may be uint8, which gives a float32 output."""
+        return self.grid is Grid.POINTS
+
+    @property
     def columns(self) -> int:
         """How many numbers make one box, without its image index."""
         return 5 if self.is_rotated else 4

@@ -5,6 +5,7 @@
 #include <limits>
 #include <random>
 
+#include "tensorflow_roi_pooling/cc/core/methods.h"
 #include "tests/core/scene.h"
 
 namespace tf_roi::test {
@@ -64,13 +65,18 @@ void CheckRawProblem(Reader& reader) {
 }
 
 TfRoiOptions ReadOptions(Reader& reader) {
-  TfRoiOptions options = Options(reader.Below(6), 1, 1);
+  TfRoiOptions options = Options(reader.Below(9), 1, 1);
   options.output_height = reader.OneOf({1, 2, 3, 7});
   options.output_width = reader.OneOf({1, 2, 5});
   options.sampling_ratio = reader.OneOf({0, 0, 0, -1, 1, 2, 3, 17});
   options.aligned = reader.Below(2);
   options.max_mode = reader.Below(2) && options.method < TF_ROI_ALIGN_ROTATED;
   options.clockwise = reader.Below(2);
+  options.nearest = reader.Below(2);
+  options.align_corners = reader.Below(2);
+  options.sampling_ratio_x = reader.OneOf({0, 1, 3});
+  options.sample_offset = reader.OneOf({0.5f, 0.0f, -2.0f, 1e30f});
+  options.extrapolation_value = reader.OneOf({0.0f, 0.0f, 2.5f, NAN});
   const float finest = reader.OneOf({1.0f, 2.0f, 0.7f, 0x1p30f});
   for (float& stride : options.strides) stride *= finest;
   if (reader.Below(2)) options.box_format = reader.Below(9);
@@ -85,6 +91,8 @@ TfRoiOptions ReadOptions(Reader& reader) {
 
 template <class T>
 void ReadBoxes(Reader& reader, Scene<T>& scene) {
+  const Method& method = kMethods[scene.problem.options.method];
+  const float unit = method.has(Method::kNormalized) ? 1 / 16.0f : 1;
   const int32_t source = scene.problem.index_source = reader.Below(4);
   const int32_t count = reader.Below(7);
   for (int32_t row = 0; row < count; ++row) {
@@ -98,13 +106,12 @@ void ReadBoxes(Reader& reader, Scene<T>& scene) {
                                bytes + (source == TF_ROI_INDEX_INT32 ? 4 : 8));
     }
     while (scene.boxes.size() < (row + 1) * scene.box_columns()) {
-      scene.boxes.push_back(reader.Coordinate());
+      scene.boxes.push_back(reader.Coordinate() * unit);
     }
   }
   if (reader.Below(4) == 1) scene.box_mask.resize(count);
   for (uint8_t& is_real : scene.box_mask) is_real = reader.Below(2);
-  if (scene.is(TF_ROI_MULTILEVEL_ALIGN) && reader.Below(2))
-    scene.levels.resize(count);
+  if (method.has_levels() && reader.Below(2)) scene.levels.resize(count);
   for (int32_t& level : scene.levels)
     level = reader.Below(scene.problem.num_maps + 3) - 2;
   scene.boxes.shrink_to_fit();
@@ -125,6 +132,13 @@ bool SameBits(const std::vector<T>& a, const std::vector<T>& b) {
   return a.size() == b.size() &&
          (a.empty() ||
           std::memcmp(a.data(), b.data(), a.size() * sizeof(T)) == 0);
+}
+
+bool SameValues(const std::vector<float>& a, const std::vector<float>& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](float x, float y) {
+                      return x == y || (std::isnan(x) && std::isnan(y));
+                    });
 }
 
 // The outputs of bad boxes are NaN, and take no part.
@@ -150,7 +164,11 @@ void CheckPasses(Reader& reader, const Scene<T>& scene,
       byte = random() % 2 ? byte : random() % 2 ? 0 : random();
   }
   const auto gradients = scene.Backward(upstream, given);
-  const auto linear = scene.is_maximum() ? scene.Select(given) : output;
+  Scene<T> other = scene;
+  other.problem.options.extrapolation_value = 0;
+  const auto linear = scene.is_maximum() ? scene.Select(given)
+                      : scene.is_crop()  ? other.Forward()
+                                         : output;
   const auto box_gradient = scene.has_box_gradient()
                                 ? scene.BoxBackward(upstream)
                                 : std::vector<float>();
@@ -159,12 +177,27 @@ void CheckPasses(Reader& reader, const Scene<T>& scene,
     for (size_t map = 0; map < gradients.size(); ++map) {
       sum += Dot(gradients[map], scene.maps[map]);
     }
-    Require(std::abs(sum - Dot(linear, upstream)) < 1e-6,
+    // Model Garden's weights grow without bound before the map.
+    double scale = 1;
+    for (const auto& gradient : gradients) {
+      for (double value : gradient) scale = std::max(scale, std::abs(value));
+    }
+    Require(std::abs(sum - Dot(linear, upstream)) < 1e-6 * scale,
             "the adjoint identity");
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (scene.is_crop()) {
+      other = scene;
+      for (auto& map : other.maps) {
+        for (float& value : map) value = random() % 256;
+      }
+      Require(SameValues(other.ForwardOfBytes(), other.Forward()),
+              "uint8 is read as float32 is");
+    }
   }
 
   // What one run leaves unwritten differs from the other's poison.
-  Scene<T> other = scene;
+  other = scene;
   other.poison = 0x3c;
   other.threads = 3;
   const auto paths = CpuPaths();
@@ -187,15 +220,15 @@ void CheckPasses(Reader& reader, const Scene<T>& scene,
 template <class T>
 bool ExerciseAs(Reader& reader) {
   const TfRoiOptions options = ReadOptions(reader);
-  const bool sensitive = options.method >= TF_ROI_PS_POOLING;
+  const Method& method = kMethods[options.method];
+  const bool sensitive = method.has(Method::kPositionSensitive);
   const int64_t batch = reader.OneOf({1, 2, 3, 0});
   const int64_t height = reader.Below(24), width = reader.Below(24);
   const int64_t channels =
       sensitive ? reader.Below(4) * options.output_height * options.output_width
                 : reader.OneOf({1, 3, 4, 9, 0, 37, 131});
-  const bool pyramid = options.method == TF_ROI_MULTILEVEL_ALIGN;
   Scene<T> scene(options, batch, height, width, channels,
-                 pyramid ? 1 + reader.Below(8) : 1);
+                 method.has_levels() ? 1 + reader.Below(8) : 1);
   if (sizeof(T) == 2 && reader.Below(2)) scene.problem.dtype = TF_ROI_BFLOAT16;
   if (scene.is(TF_ROI_POOLING)) scene.problem.winner_type = reader.Below(2);
   ReadBoxes(reader, scene);

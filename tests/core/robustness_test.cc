@@ -17,7 +17,7 @@ TEST(Validation, NamesTheOpTheArgumentAndTheValue) {
       {[](auto& p) { p.options.sampling_ratio = 257; }, "to 256, got 257"},
       {[](auto& p) { p.options.spatial_scale = -1; },
        "spatial_scale must be finite and positive, got -1"},
-      {[](auto& p) { p.options.method = 6; }, "method"},
+      {[](auto& p) { p.options.method = 99; }, "method"},
       {[](auto& p) { p.options.method = TF_ROI_PS_ALIGN; },
        "multiple of output height * width = 4 channels, got 7"},
       {[](auto& p) { p.num_maps = 9; }, "1 to 1 maps, got 9"},
@@ -48,7 +48,7 @@ TEST(Validation, ThePassesCheckWhatTheyNeed) {
 }
 
 TEST(ArbitraryProblems, KeepTheirProperties) {
-  constexpr int kProblems = 400;
+  constexpr int kProblems = 600;
   int valid = 0;
   for (int seed = 0; seed < kProblems; ++seed) {
     SCOPED_TRACE(seed);
@@ -65,12 +65,17 @@ TEST(ArbitraryProblems, KeepTheirProperties) {
 TEST(Threads, DoNotChangeABit) {
   std::mt19937 random(1);
   std::uniform_real_distribution<float> uniform(0, 30);
-  for (int32_t method = TF_ROI_POOLING; method <= TF_ROI_PS_ALIGN; ++method) {
+  for (int32_t method = TF_ROI_POOLING; method <= TF_ROI_MODEL_GARDEN_CROP;
+       ++method) {
     Scene<float> scene(Options(method, 4, 4), 1, 9, 30, 256,
                        method == TF_ROI_MULTILEVEL_ALIGN ? 2 : 1);
     scene.problem.index_source = TF_ROI_INDEX_BY_ORDER;
     scene.boxes.resize(20 * scene.box_columns());
-    for (float& value : scene.boxes) value = uniform(random);
+    const bool normalized =
+        scene.is_crop() && method != TF_ROI_MODEL_GARDEN_CROP;
+    for (float& value : scene.boxes) {
+      value = uniform(random) / (normalized ? 25 : 1);
+    }
     for (auto& map : scene.maps) {
       for (float& value : map) value = uniform(random);
     }

@@ -85,7 +85,12 @@ struct Scene {
   bool is_maximum() const {
     return is(TF_ROI_POOLING) || (has_mode() && problem.options.max_mode);
   }
-  bool has_box_gradient() const { return has_mode() && !is_maximum(); }
+  bool is_crop() const {
+    return problem.options.method >= TF_ROI_CROP_AND_RESIZE;
+  }
+  bool has_box_gradient() const {
+    return is_crop() || (has_mode() && !is_maximum());
+  }
   size_t box_columns() const {
     return 4 + is(TF_ROI_ALIGN_ROTATED) +
            (problem.index_source == TF_ROI_INDEX_COLUMN);
@@ -108,6 +113,18 @@ struct Scene {
     if (winners) *winners = Poisoned<unsigned char>(winner_bytes());
     Run(tf_roi_forward, Pointers<const void>(maps).data(), output.data(),
         winners && is_maximum() ? winners->data() : nullptr);
+    return output;
+  }
+
+  // A crop of the same maps as uint8.
+  std::vector<float> ForwardOfBytes() const {
+    Scene own = *this;
+    own.problem.dtype = TF_ROI_UINT8;
+    std::vector<std::vector<uint8_t>> bytes;
+    for (const Tensor& map : maps) bytes.emplace_back(map.begin(), map.end());
+    std::vector<float> output = Poisoned<float>(output_size());
+    own.Run(tf_roi_forward, Pointers<const void>(bytes).data(), output.data(),
+            nullptr);
     return output;
   }
 

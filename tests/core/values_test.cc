@@ -40,6 +40,24 @@ TEST_P(Values, Align) {
   EXPECT_EQ(scene.Forward(), (Floats{31.5, 33.5, 47.5, 49.5}));
 }
 
+// Rows -0.5 and 7.5 of column 1.
+TEST_P(Values, EachBorderOfTheCrops) {
+  const auto column = [](int32_t method, const Floats& box) {
+    auto scene = Ramp(method, box);
+    scene.problem.options.box_format = TF_ROI_YXYX;
+    scene.problem.options.align_corners = 1;
+    scene.problem.options.extrapolation_value = 101;
+    const Floats output = scene.Forward();
+    return Floats{std::round(output[0]), std::round(output[2])};
+  };
+  const Floats normalized = {0, -0.5 / 7, 1.0 / 7, 7.5 / 7, 1.0 / 7};
+  EXPECT_EQ(column(TF_ROI_CROP_AND_RESIZE, normalized), (Floats{101, 101}));
+  EXPECT_EQ(column(TF_ROI_OBJECT_DETECTION_ALIGN, normalized),
+            (Floats{51, 79}));
+  EXPECT_EQ(column(TF_ROI_MODEL_GARDEN_CROP, {0, -0.5, 1, 7.5, 1}),
+            (Floats{-3, 57}));
+}
+
 TEST_P(Values, PoolingSendsTheGradientToTheWinner) {
   const auto scene = Ramp(TF_ROI_POOLING, {0, 2, 2, 5, 5});
   Scene<float>::Winners winners;

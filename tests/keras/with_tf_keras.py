@@ -61,7 +61,26 @@ def ragged_boxes_and_errors():
         roi.roi_align(features, tf_keras.Input((7, 3)), 2)
 
 
+def crops():
+    def extract(image, boxes, meta):
+        indices = tf.range(tf.shape(image)[0])
+        return [
+            roi.crop_and_resize(image, boxes[:, 0], indices, tf.shape(image)[1:3] // 2),
+            roi.compat.model_garden.multilevel_crop_and_resize({"2": image}, boxes * 30, 2),
+            roi.compat.object_detection.matmul_crop_and_resize(image, boxes, (2, 3)),
+            roi.compat.object_detection.native_crop_and_resize(image, boxes, (2, 3)),
+            roi.compat.matterport.pyramid_roi_align([boxes, meta, *[image] * 4], (2, 3)),
+        ]
+
+    inputs = [tf_keras.Input(shape) for shape in [(None, None, 12), (None, 4), (14,)]]
+    arrays = [FEATURES, BOXES[..., :4] / BOXES.max(), np.full((2, 14), 512, np.float32)]
+    for model in reloaded(tf_keras.Model(inputs, extract(*inputs))):
+        for actual, expected in zip(model(arrays), extract(*arrays), strict=True):
+            np.testing.assert_array_equal(actual, expected)
+
+
 def main():
     every_op()
     detector()
     ragged_boxes_and_errors()
+    crops()

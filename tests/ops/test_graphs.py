@@ -86,7 +86,7 @@ def test_training_is_one_op_each_way(variant, forward, winners):
 
 
 @pytest.mark.parametrize(
-    "name", ["extract", "extract_with_winners", "select", "feature_grad", "box_grad"]
+    "name", ["extract", "extract_with_winners", "select", "feature_grad", "box_grad", "crop"]
 )
 def test_attributes_are_the_fields_of_the_spec(name):
     """SavedModels store their names and defaults, and calls rely on their order."""

@@ -2,6 +2,7 @@
 
 They are not in the repository. If $TF_ROI_CONFORMANCE_DIR is set, they must be there. Otherwise
 they are looked for in ../shared/conformance/cases, and tests that need them skip without it.
+Those of TensorFlow's detectors lie beside that folder, in `detectors`.
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ NUM_CASES = 119
 _DEFAULT = Path(__file__).resolve().parents[3] / "shared" / "conformance" / "cases"
 _GIVEN = os.environ.get("TF_ROI_CONFORMANCE_DIR")
 DIRECTORY = Path(_GIVEN or _DEFAULT)
+DETECTORS = DIRECTORY.parent / "detectors"
 
 
 @dataclasses.dataclass
@@ -50,30 +52,35 @@ class Case:
             np.testing.assert_allclose(actual, expected, 1e-4, 1e-4, err_msg=self.name)
 
 
-def names():
-    """The cases' names, to parametrize a test. Without the folder, one name that `load` reports."""
-    return sorted(path.stem for path in DIRECTORY.glob("*.npz")) or ["absent"]
+def names(directory=DIRECTORY):
+    """The cases' names, to parametrize a test. Without the folder, one name that `read` reports."""
+    return sorted(path.stem for path in directory.glob("*.npz")) or ["absent"]
+
+
+def read(name, directory=DIRECTORY):
+    """A case's arrays. Without any the test skips or, if their folder was given, fails."""
+    if not any(directory.glob("*.npz")):
+        report = pytest.fail if _GIVEN else pytest.skip
+        report(f"no conformance cases in {directory}; TF_ROI_CONFORMANCE_DIR says where they are")
+    with np.load(directory / f"{name}.npz") as file:
+        return dict(file)
+
+
+def numbered(data, prefix):
+    """A case's arrays whose names start with `prefix`, in order."""
+    return [data[key] for key in sorted(data) if key.startswith(prefix)]
 
 
 def load(name):
-    """Returns a case. Without any the test skips or, if their folder was given, fails."""
-    if not any(DIRECTORY.glob("*.npz")):
-        report = pytest.fail if _GIVEN else pytest.skip
-        report(f"no conformance cases in {DIRECTORY}; TF_ROI_CONFORMANCE_DIR names their folder")
-    with np.load(DIRECTORY / f"{name}.npz") as file:
-        data = dict(file)
-
-    def maps(prefix):
-        return [data[key] for key in sorted(data) if key.startswith(prefix)]
-
+    data = read(name)
     return Case(
         name=name,
         op=str(data["op"]),
         kwargs=json.loads(str(data["kwargs"])),
-        maps=maps("features"),
+        maps=numbered(data, "features"),
         boxes=data["boxes"],
         output=data["output"],
         grad_output=data.get("grad_output"),
-        grad_maps=maps("grad_features"),
+        grad_maps=numbered(data, "grad_features"),
         atol=float(data.get("atol", 1e-4)),
     )

@@ -14,6 +14,10 @@ namespace tf_roi {
 template <class T>
 using SumOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+// The type of the output for maps of type T.
+template <class T>
+using OutputOf = std::conditional_t<std::is_same_v<T, uint8_t>, float, T>;
+
 enum class Pass { kForward, kSelect, kBackward, kBoxBackward };
 
 // One validated pass. It has something to write, and tensors that it does not
@@ -42,7 +46,12 @@ struct Call {
 };
 
 inline int32_t ElementBytes(int32_t dtype) {
+  if (dtype == TF_ROI_UINT8) return 1;
   return dtype == TF_ROI_FLOAT64 ? 8 : dtype == TF_ROI_FLOAT32 ? 4 : 2;
+}
+
+inline int32_t OutputBytes(int32_t dtype) {
+  return dtype == TF_ROI_UINT8 ? sizeof(float) : ElementBytes(dtype);
 }
 
 template <class T>
@@ -50,7 +59,7 @@ struct Type {
   using type = T;
 };
 
-// Returns run(Type<T>{}), where T is a backend's type for `dtype`.
+// Returns run(Type<T>{}), where T is a backend's type for a float `dtype`.
 template <class Float16, class BFloat16, class Run>
 auto ForDtype(int32_t dtype, Run run) {
   switch (dtype) {

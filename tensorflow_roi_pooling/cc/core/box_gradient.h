@@ -1,4 +1,5 @@
-// The gradient of an average-mode align to its box, for the CPU and CUDA alike.
+// The gradient of an upright, sampled mean to its box, for the CPU and CUDA
+// alike.
 //
 // A sample moves with the two corners in proportion to its place between them.
 // The number of samples and the choice of map are constants, and a sample that
@@ -59,11 +60,94 @@ TF_ROI_SHARED void AddAxisGradient(const Plan& plan, const Axis& axis,
   }
 }
 
-// Adds the gradient of bin (i, j). dot(y, x) is as above.
-template <class Sum, class Dot>
-TF_ROI_SHARED void AddBinGradient(const Plan& plan, const Box& box, int32_t i,
-                                  int32_t j, Dot dot,
+// The two cells whose difference is a point's slope along one axis. They are
+// the same where it has none, and on Border::kFade one may be off the map. A
+// nearest point has the slope of a bilinear one, as in TensorFlow.
+struct Slope {
+  bool inside;
+  int32_t low, high;
+  float fraction;  // The weight of `high`.
+  float place;     // From 0 at the box's first corner to 1 at its last.
+
+  TF_ROI_SHARED Slope(const PointRule& rule, const Axis& axis, int32_t bin,
+                      int32_t bins, int32_t sample) {
+    const float position =
+        SamplePosition(axis, bin, static_cast<float>(sample), Grid::kPoints);
+    const float size = static_cast<float>(axis.size);
+    const float clamped = ClampToMap(position, axis.size);
+    low = static_cast<int32_t>(clamped);
+    if (rule.border == Border::kCut) {
+      inside = position == clamped;
+      high = low + (clamped > static_cast<float>(low));
+    } else if (rule.border == Border::kFade) {
+      inside = position >= -1.0f && position < size;
+      low -= position < 0;
+      high = low + 1;
+    } else {
+      inside = true;
+      high = Min(low + 1, axis.size - 1);
+    }
+    fraction = high > low ? position - static_cast<float>(low) : 0.0f;
+    const float index = static_cast<float>(bin) * axis.samples + sample;
+    const float points = static_cast<float>(bins) * axis.samples;
+    place = !rule.align_corners ? (index + rule.sample_offset) / points
+            : points > 1        ? index / (points - 1)
+                                : 0.5f;
+  }
+};
+
+// Adds one point's gradient along `axis`, from its differences along that axis
+// at the low and high cells of `other`.
+template <class Sum>
+TF_ROI_SHARED void AddSlope(const Slope& axis, const Slope& other, Sum at_low,
+                            Sum at_high, Sum share,
+                            AxisGradient<Sum>* gradient) {
+  if (axis.high == axis.low) return;
+  const Sum slope = other.fraction == 0
+                        ? at_low
+                        : at_low + other.fraction * (at_high - at_low);
+  gradient->start += slope * share;
+  gradient->length += slope * share * axis.place;
+}
+
+template <class Sum, class Dot, class Total>
+TF_ROI_SHARED void AddPointsGradient(const Plan& plan, const Box& box,
+                                     int32_t i, int32_t j, Dot dot, Total total,
+                                     BoxGradient<Sum>* gradient) {
+  const auto at = [&](int32_t y, int32_t x) -> Sum {
+    const Rect map = WholeMap(box);
+    if (map.y.Contains(y) && map.x.Contains(x)) return dot(y, x);
+    return Extrapolates(plan) ? plan.points.extrapolation_value * total() : 0;
+  };
+  TF_ROI_NO_UNROLL
+  for (int32_t down = 0; down < box.y.samples; ++down) {
+    const Slope y(plan.points, box.y, i, plan.bins_y, down);
+    TF_ROI_NO_UNROLL
+    for (int32_t across = 0; y.inside && across < box.x.samples; ++across) {
+      const Slope x(plan.points, box.x, j, plan.bins_x, across);
+      if (!x.inside) continue;
+      const Sum top_left = at(y.low, x.low), top_right = at(y.low, x.high);
+      const Sum bottom_left = at(y.high, x.low);
+      const Sum bottom_right = at(y.high, x.high);
+      const Sum share = 1 / (Sum{box.y.samples} * box.x.samples);
+      AddSlope(y, x, bottom_left - top_left, bottom_right - top_right, share,
+               &gradient->y);
+      AddSlope(x, y, top_right - top_left, bottom_right - bottom_left, share,
+               &gradient->x);
+    }
+  }
+}
+
+// Adds the gradient of bin (i, j). dot(y, x) is the upstream gradient times
+// that cell, and total() the upstream gradient alone, both summed over
+// channels.
+template <class Sum, class Dot, class Total>
+TF_ROI_SHARED void AddBinGradient(const Plan& plan, Grid grid, const Box& box,
+                                  int32_t i, int32_t j, Dot dot, Total total,
                                   BoxGradient<Sum>* gradient) {
+  if (grid == Grid::kPoints) {
+    return AddPointsGradient(plan, box, i, j, dot, total, gradient);
+  }
   AddAxisGradient(plan, box.y, i, plan.bins_y, box.x, j, dot, &gradient->y);
   AddAxisGradient(
       plan, box.x, j, plan.bins_x, box.y, i,

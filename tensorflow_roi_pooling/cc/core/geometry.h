@@ -28,10 +28,10 @@ constexpr int32_t kInvalid = -2;
 
 // A box along one axis, in cells.
 struct alignas(16) Axis {
-  float start;  // From the centre, if the box is rotated.
+  float start;  // From a rotated box's centre. For points, the first of them.
   float bin_size;
   float samples;  // Per bin. A float, because a huge box outgrows any integer.
-  int32_t size;   // Of the map.
+  int32_t size;   // Of the map, as far as boxes read it.
 };
 
 struct Rotation {
@@ -43,6 +43,7 @@ struct Box {
   Rotation rotation;
   int32_t image;
   int32_t map;
+  Border border;  // For Grid::kPoints.
 };
 
 struct Corners {
@@ -191,6 +192,43 @@ TF_ROI_SHARED Axis UprightAxis(const Plan& plan, Grid grid, float from,
   return SampleAxis(plan, start, length, bins, size);
 }
 
+// With aligned corners this rounds as TensorFlow's CPU kernel does, which
+// decides whether the last point of a box that ends on the map's edge is
+// inside. An inverted box is mirrored, and one too long for float32 has no
+// samples.
+TF_ROI_SHARED Axis PointAxis(const PointRule& rule, float from, float to,
+                             float scale, int32_t bins, int32_t samples,
+                             int32_t size) {
+  const int32_t points = bins * samples;
+  const float length = (to - from) * scale;
+  float start = from * scale, step = 0;
+  if (!rule.align_corners) {
+    step = length / static_cast<float>(points);
+    start += rule.sample_offset * step;
+  } else if (points > 1) {
+    const float steps = static_cast<float>(points - 1);
+    step = rule.divides_first ? (to - from) * (scale / steps) : length / steps;
+  } else {
+    start = (0.5f * (from + to)) * scale;
+  }
+  const float bin_size = step * static_cast<float>(samples);
+  if (size == 0 || !IsFinite(start + static_cast<float>(bins) * bin_size)) {
+    return {0, 0, 0, size};
+  }
+  return {start, bin_size, static_cast<float>(samples), size};
+}
+
+TF_ROI_SHARED void PlacePoints(const Plan& plan, const Corners& corners,
+                               Box* box) {
+  const PointRule& rule = plan.points;
+  const Scale scale = plan.scales[box->map];
+  box->y = PointAxis(rule, corners.y1, corners.y2, scale.y, plan.bins_y,
+                     rule.samples_y, rule.heights[box->map]);
+  box->x = PointAxis(rule, corners.x1, corners.x2, scale.x, plan.bins_x,
+                     rule.samples_x, rule.widths[box->map]);
+  box->border = rule.border;
+}
+
 TF_ROI_SHARED void PlaceRotated(const Plan& plan, const float* v, Box* box) {
   const float scale = plan.scales[0].y;
   const float width = SampledLength(plan, v[2] * scale);
@@ -219,6 +257,10 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row) {
     box.image = kInvalid;
   } else if (grid == Grid::kRotatedSamples) {
     PlaceRotated(plan, v, &box);
+  } else if (grid == Grid::kPoints) {
+    const Corners corners = ToCorners(plan, v);
+    box.map = ChooseMap(plan, row, corners);
+    PlacePoints(plan, corners, &box);
   } else {
     const Corners corners = ToCorners(plan, v);
     box.map = grid == Grid::kCells ? 0 : ChooseMap(plan, row, corners);
@@ -231,9 +273,19 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row) {
   return box;
 }
 
-// Every output of a box that reads nothing.
+// The cells from one row of a box's map to the next.
+TF_ROI_SHARED int32_t RowCells(const Plan& plan, Grid grid, const Box& box) {
+  return grid == Grid::kPoints ? plan.widths[box.map] : box.x.size;
+}
+
+// Every output of a box that has no image, and 0 for the others.
 TF_ROI_SHARED float FillValue(const Box& box) {
   return box.image == kInvalid ? NAN : 0.0f;
+}
+
+// The output of a bin that reads no cell.
+TF_ROI_SHARED float EmptyValue(const Plan& plan, const Box& box) {
+  return box.image < 0 ? FillValue(box) : plan.points.extrapolation_value;
 }
 
 }  // namespace tf_roi

@@ -15,6 +15,14 @@ enum class Grid : int32_t {
   kCells,           // A rectangle of whole cells.
   kSamples,         // Bilinear samples along the map's axes.
   kRotatedSamples,  // Bilinear samples along the box's axes.
+  kPoints,          // Evenly spaced samples along the map's, with a Border.
+};
+
+// What a sample of Grid::kPoints gives past the centres of the outermost cells.
+enum class Border : int32_t {
+  kCut,     // The extrapolation value.
+  kFade,    // A blend with cells off the map, which hold that value.
+  kExtend,  // The line through the first two cells, or else the last cell.
 };
 
 struct Method {
@@ -24,13 +32,20 @@ struct Method {
     kAlwaysAligned = 4,
     kBoxGradients = 8,    // When it takes a mean.
     kAlwaysMaximum = 16,  // The others take a mean, unless max_mode is set.
+    kSeveralMaps = 32,    // Of any sizes. A box with no level takes the first.
+    kNormalized = 64,     // 0 and 1 are the centres of its map's outer cells.
+    kExactLevels = 128,   // No margin for a size that just misses a level.
   };
 
   const char* name;  // Of its Python function.
   Grid grid;
   int traits;
+  Border border = Border::kCut;
 
   constexpr bool has(Trait trait) const { return (traits & trait) != 0; }
+  constexpr bool has_levels() const {
+    return has(kPyramid) || has(kSeveralMaps);
+  }
   constexpr bool is_maximum(const TfRoiOptions& options) const {
     return has(kAlwaysMaximum) || options.max_mode != 0;
   }
@@ -46,6 +61,15 @@ inline constexpr Method kMethods[] = {
     {"ps_roi_pooling", Grid::kCells, Method::kPositionSensitive},
     {"ps_roi_align", Grid::kSamples,
      Method::kPositionSensitive | Method::kAlwaysAligned},
+    {"crop_and_resize", Grid::kPoints,
+     Method::kSeveralMaps | Method::kNormalized | Method::kBoxGradients,
+     Border::kCut},
+    {"object_detection.multilevel_roi_align", Grid::kPoints,
+     Method::kSeveralMaps | Method::kNormalized | Method::kBoxGradients,
+     Border::kFade},
+    {"model_garden.multilevel_crop_and_resize", Grid::kPoints,
+     Method::kPyramid | Method::kExactLevels | Method::kBoxGradients,
+     Border::kExtend},
 };
 
 // What the two pairs of numbers in an upright box are.

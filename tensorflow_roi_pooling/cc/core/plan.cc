@@ -63,8 +63,13 @@ float LevelThreshold(const TfRoiOptions& options, float stride) {
   constexpr int32_t kInfinityBits = 0x7f800000;
   return from_bits(PartitionPoint(0, kInfinityBits, [&](int32_t bits) {
     const double ratio = from_bits(bits) / options.canonical_size;
-    const float octaves = static_cast<float>(std::log2(ratio));
     const float canonical = static_cast<float>(options.canonical_level);
+    if (kMethods[options.method].has(Method::kExactLevels)) {
+      const float octaves =
+          static_cast<float>(std::log(ratio)) / static_cast<float>(M_LN2);
+      return canonical + std::floor(octaves) < level;
+    }
+    const float octaves = static_cast<float>(std::log2(ratio));
     return (canonical + octaves) + 1e-6f < level;
   }));
 }
@@ -117,21 +122,52 @@ int PlanPyramid(const TfRoiOptions& options, const Reporter& reporter,
   return TF_ROI_OK;
 }
 
-Scale ScaleOfOneMap(const TfRoiOptions& options, const Plan& plan) {
-  if (kBoxFormats[options.box_format].relative) {
-    return {static_cast<float>(plan.heights[0]),
-            static_cast<float>(plan.widths[0])};
+// Outside a pyramid.
+Scale ScaleOfMap(const TfRoiOptions& options, const Plan& plan, int32_t map) {
+  const Scale size = {static_cast<float>(plan.heights[map]),
+                      static_cast<float>(plan.widths[map])};
+  if (kMethods[options.method].has(Method::kNormalized)) {
+    return {size.y - 1, size.x - 1};
   }
+  if (kBoxFormats[options.box_format].relative) return size;
   return {options.spatial_scale, options.spatial_scale_x != 0
                                      ? options.spatial_scale_x
                                      : options.spatial_scale};
 }
 
+// Model Garden takes each map to be half the one before, rounded down.
+int32_t SizeRead(Border border, const int32_t* sizes, int32_t map) {
+  if (border != Border::kExtend) return sizes[map];
+  return std::min(std::max(sizes[0] >> map, 1), sizes[map]);
+}
+
+// Each option belongs to one border, and the others ignore it.
+void PlanPoints(const TfRoiOptions& options, Plan* plan) {
+  PointRule& rule = plan->points;
+  rule.border = kMethods[options.method].border;
+  const bool cuts = rule.border == Border::kCut;
+  const bool fades = rule.border == Border::kFade;
+  rule.nearest = cuts && options.nearest != 0;
+  rule.align_corners = cuts || options.align_corners != 0;
+  rule.sample_offset = options.sample_offset;
+  rule.extrapolation_value = options.extrapolation_value;
+  rule.samples_y = fades ? std::max(options.sampling_ratio, 1) : 1;
+  rule.samples_x = fades && options.sampling_ratio_x > 0
+                       ? options.sampling_ratio_x
+                       : rule.samples_y;
+  plan->sampling_ratio = std::max(rule.samples_y, rule.samples_x);
+  plan->aligned = true;  // No box is stretched to a least size.
+  for (int32_t map = 0; map < plan->num_maps; ++map) {
+    rule.heights[map] = SizeRead(rule.border, plan->heights, map);
+    rule.widths[map] = SizeRead(rule.border, plan->widths, map);
+  }
+}
+
 int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
              Plan* plan) {
   const TfRoiOptions& options = problem.options;
-  const bool pyramid = kMethods[options.method].has(Method::kPyramid);
-  const int32_t max_maps = pyramid ? TF_ROI_MAX_MAPS : 1;
+  const Method& method = kMethods[options.method];
+  const int32_t max_maps = method.has_levels() ? TF_ROI_MAX_MAPS : 1;
   TF_ROI_REQUIRE(
       reporter, problem.num_maps >= 1 && problem.num_maps <= max_maps,
       "features must hold 1 to %d maps, got %d", max_maps, problem.num_maps);
@@ -161,8 +197,12 @@ int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
     plan->widths[map] = static_cast<int32_t>(width);
   }
   plan->sample_code_shift = SampleBits(*plan, plan->widths);
-  if (pyramid) return PlanPyramid(options, reporter, plan);
-  plan->scales[0] = ScaleOfOneMap(options, *plan);
+  if (plan->grid == Grid::kPoints) PlanPoints(options, plan);
+  if (method.has(Method::kPyramid)) return PlanPyramid(options, reporter, plan);
+  for (int32_t map = 0; map < plan->num_maps; ++map) {
+    plan->scales[map] = ScaleOfMap(options, *plan, map);
+    plan->level_thresholds[map] = NAN;  // Which no size reaches.
+  }
   return TF_ROI_OK;
 }
 
@@ -176,7 +216,7 @@ int PlanBoxes(const TfRoiProblem& problem, const Reporter& reporter,
                                     TF_ROI_LEVEL_INT64, reporter));
   TF_ROI_REQUIRE(reporter,
                  problem.level_source == TF_ROI_LEVEL_BY_SIZE ||
-                     kMethods[problem.options.method].has(Method::kPyramid),
+                     kMethods[problem.options.method].has_levels(),
                  "only a pyramid has levels");
   TF_ROI_RETURN_IF_ERROR(CheckElements(
       "the output",
@@ -233,15 +273,26 @@ const char* MethodName(int32_t method) {
 int CheckOptions(const TfRoiOptions& options, const Reporter& reporter) {
   TF_ROI_RETURN_IF_ERROR(
       CheckRange("method", options.method, 0, kNumMethods - 1, reporter));
+  const Method& method = kMethods[options.method];
+  const int32_t max_size = method.grid == Grid::kPoints
+                               ? TF_ROI_MAX_CROP_SIZE
+                               : TF_ROI_MAX_OUTPUT_SIZE;
   for (int32_t size : {options.output_height, options.output_width}) {
     TF_ROI_RETURN_IF_ERROR(
-        CheckRange("output_size", size, 1, TF_ROI_MAX_OUTPUT_SIZE, reporter));
+        CheckRange("output_size", size, 1, max_size, reporter));
   }
   TF_ROI_RETURN_IF_ERROR(CheckRange("sampling_ratio", options.sampling_ratio,
                                     -1, TF_ROI_MAX_SAMPLING_RATIO, reporter));
   TF_ROI_RETURN_IF_ERROR(CheckRange("box_format", options.box_format, 0,
                                     std::size(kBoxFormats) - 1, reporter));
-  const Method& method = kMethods[options.method];
+  if (method.grid == Grid::kPoints) {
+    TF_ROI_RETURN_IF_ERROR(CheckRange("sampling_ratio_x",
+                                      options.sampling_ratio_x, 0,
+                                      TF_ROI_MAX_SAMPLING_RATIO, reporter));
+    TF_ROI_REQUIRE(reporter, IsFinite(options.sample_offset),
+                   "sample_offset must be finite, got %g",
+                   options.sample_offset);
+  }
   if (method.grid == Grid::kRotatedSamples) {
     TF_ROI_REQUIRE(reporter, options.box_format == TF_ROI_XYXY,
                    "box_format cannot be set: rotated boxes are always cx, cy, "
@@ -266,9 +317,10 @@ int MakePlan(const TfRoiProblem& problem, const Reporter& reporter,
              Plan* plan) {
   const TfRoiOptions& options = problem.options;
   TF_ROI_RETURN_IF_ERROR(CheckOptions(options, reporter));
-  TF_ROI_RETURN_IF_ERROR(
-      CheckRange("dtype", problem.dtype, 0, TF_ROI_FLOAT64, reporter));
   const Method& method = kMethods[options.method];
+  TF_ROI_RETURN_IF_ERROR(CheckRange(
+      "dtype", problem.dtype, 0,
+      method.grid == Grid::kPoints ? TF_ROI_UINT8 : TF_ROI_FLOAT64, reporter));
   *plan = Plan{};
   plan->grid = method.grid;
   plan->position_sensitive = method.has(Method::kPositionSensitive);

@@ -29,6 +29,22 @@ struct Scale {
   float y, x;
 };
 
+// What only Grid::kPoints has.
+struct PointRule {
+  Border border;
+  bool nearest;
+  bool align_corners;
+  // Whether a step is the box's length times cells per step. TensorFlow rounds
+  // so in the gradient to the boxes alone, which decides the points that have a
+  // slope there.
+  bool divides_first;
+  float sample_offset;
+  float extrapolation_value;
+  int32_t samples_y, samples_x;  // Per bin.
+  // The part of each map that boxes read. Only Border::kExtend leaves some out.
+  int32_t heights[TF_ROI_MAX_MAPS], widths[TF_ROI_MAX_MAPS];
+};
+
 // Kernels never look at the method. They see it as a grid, a reduction (mean
 // or maximum) and a channel mapping.
 struct Plan {
@@ -38,7 +54,7 @@ struct Plan {
   bool aligned;
   bool clockwise;
   int32_t bins_y, bins_x;
-  int32_t sampling_ratio;  // 0 is adaptive.
+  int32_t sampling_ratio;  // 0 is adaptive. The larger, if the axes differ.
   int32_t sample_code_shift;
 
   int32_t num_maps;
@@ -60,6 +76,8 @@ struct Plan {
   const void* box_indices;
   const uint8_t* box_mask;
   const void* levels;
+
+  PointRule points;
 
   TF_ROI_SHARED int32_t bins() const { return bins_y * bins_x; }
 

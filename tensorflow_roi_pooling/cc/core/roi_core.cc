@@ -40,7 +40,10 @@ int CheckPass(const Call& call, const Method& method,
                  call.pass != Pass::kBoxBackward ||
                      (method.has(Method::kBoxGradients) && !plan.maximum),
                  "box_gradients needs roi_align or multilevel_roi_align with "
-                 "mode 'avg'");
+                 "mode 'avg', or a crop");
+  TF_ROI_REQUIRE(reporter,
+                 call.dtype != TF_ROI_UINT8 || call.pass == Pass::kForward,
+                 "only the forward pass takes uint8");
   const bool reads_winners = call.pass == Pass::kSelect ||
                              (call.pass == Pass::kBackward && plan.maximum);
   TF_ROI_REQUIRE(reporter,
@@ -65,6 +68,8 @@ int Run(Call call, const TfRoiProblem& problem, const TfRoiDevice& device,
   TF_ROI_RETURN_IF_ERROR(
       CheckPass(call, kMethods[problem.options.method], reporter));
   if (!call.plan.maximum) call.winners = nullptr;
+  call.plan.points.divides_first = call.pass == Pass::kBoxBackward &&
+                                   call.plan.points.border == Border::kCut;
   if (!HasResults(call)) return TF_ROI_OK;
   if (!device.is_cuda) return cpu::Run(call, reporter);
   if constexpr (kHasCuda) return cuda::Run(call, reporter);

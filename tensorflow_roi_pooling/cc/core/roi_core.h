@@ -23,6 +23,7 @@ extern "C" {
 enum {
   TF_ROI_MAX_MAPS = 8,
   TF_ROI_MAX_OUTPUT_SIZE = 4096,
+  TF_ROI_MAX_CROP_SIZE = 16384,  // In its place, for the last three methods.
   TF_ROI_MAX_SAMPLING_RATIO = 256,
   // The most cells in a map whose argmax fits TF_ROI_WINNERS_UINT16.
   TF_ROI_MAX_UINT16_CELLS = 65535,
@@ -35,6 +36,9 @@ enum TfRoiMethod {
   TF_ROI_ALIGN_ROTATED,
   TF_ROI_PS_POOLING,
   TF_ROI_PS_ALIGN,
+  TF_ROI_CROP_AND_RESIZE,
+  TF_ROI_OBJECT_DETECTION_ALIGN,
+  TF_ROI_MODEL_GARDEN_CROP,
 };
 
 enum TfRoiDtype {
@@ -42,6 +46,7 @@ enum TfRoiDtype {
   TF_ROI_BFLOAT16,
   TF_ROI_FLOAT32,
   TF_ROI_FLOAT64,
+  TF_ROI_UINT8,  // For the forward pass of a crop, whose output is float32.
 };
 
 // Relative boxes are fractions of the one map, whatever spatial_scale is.
@@ -66,11 +71,11 @@ enum TfRoiIndexSource {
   TF_ROI_INDEX_BY_ORDER,  // Each image has num_boxes / batch boxes in turn.
 };
 
-// Where a box's map in a pyramid comes from.
+// Where a box's map comes from, if there are several.
 enum TfRoiLevelSource {
-  TF_ROI_LEVEL_BY_SIZE,
-  TF_ROI_LEVEL_INT32,  // `levels`.
-  TF_ROI_LEVEL_INT64,  // `levels`.
+  TF_ROI_LEVEL_BY_SIZE,  // In a pyramid. Otherwise it is the first.
+  TF_ROI_LEVEL_INT32,    // `levels`.
+  TF_ROI_LEVEL_INT64,    // `levels`.
 };
 
 // Winners record what each output of a maximum chose, for its derivatives. For
@@ -108,6 +113,11 @@ typedef struct TfRoiOptions {
   float strides[TF_ROI_MAX_MAPS];  // One for each map of a pyramid, increasing.
   float canonical_size;
   int32_t canonical_level;
+  int32_t nearest;
+  float extrapolation_value;
+  int32_t align_corners;
+  float sample_offset;       // In steps, unless corners are aligned.
+  int32_t sampling_ratio_x;  // For columns, or 0 if sampling_ratio serves both.
 } TfRoiOptions;
 
 typedef struct TfRoiProblem {
@@ -183,7 +193,8 @@ TF_ROI_EXPORT int tf_roi_backward(const TfRoiProblem* problem,
                                   void* const* grad_maps, TfRoiError* error);
 
 // The gradient to `boxes`, in their shape and format, with 0 in an index
-// column. For average-mode TF_ROI_ALIGN and TF_ROI_MULTILEVEL_ALIGN.
+// column. For average-mode TF_ROI_ALIGN and TF_ROI_MULTILEVEL_ALIGN, and the
+// crops.
 TF_ROI_EXPORT int tf_roi_box_backward(const TfRoiProblem* problem,
                                       const TfRoiDevice* device,
                                       const void* const* maps,

@@ -3,6 +3,8 @@
 // Edge cases, for every op:
 // - A bin with no cell or no sample gives 0 and has no gradient.
 // - A sample more than one cell outside the map is 0, and still counts.
+//   Grid::kPoints follows its Border instead, and gives the extrapolation value
+//   the weight that no cell has.
 // - A cell of weight 0 is not read, so a NaN or infinity there does no harm.
 // - Only samples near the map are visited, so a huge box costs no more than
 //   one the size of the map.
@@ -71,14 +73,16 @@ TF_ROI_SHARED float BinStart(const Axis& axis, int32_t bin) {
 }
 
 // From the start of its bin.
-TF_ROI_SHARED float SampleOffset(const Axis& axis, float sample) {
-  return ((sample + 0.5f) * axis.bin_size) / axis.samples;
+TF_ROI_SHARED float SampleOffset(const Axis& axis, float sample,
+                                 Grid grid = Grid::kSamples) {
+  const float steps = grid == Grid::kPoints ? sample : sample + 0.5f;
+  return (steps * axis.bin_size) / axis.samples;
 }
 
 // Monotonic in `bin` and in `sample`, rounding included.
-TF_ROI_SHARED float SamplePosition(const Axis& axis, int32_t bin,
-                                   float sample) {
-  return BinStart(axis, bin) + SampleOffset(axis, sample);
+TF_ROI_SHARED float SamplePosition(const Axis& axis, int32_t bin, float sample,
+                                   Grid grid = Grid::kSamples) {
+  return BinStart(axis, bin) + SampleOffset(axis, sample, grid);
 }
 
 // [low, high]
@@ -93,6 +97,19 @@ TF_ROI_SHARED Interval Between(float a, float b) {
 // Holds every sample that gives weight to `cells`.
 TF_ROI_SHARED Interval Reach(Range cells) {
   return {static_cast<float>(cells.begin - 1), static_cast<float>(cells.end)};
+}
+
+// Whether a box's samples read the map from however far away.
+TF_ROI_SHARED bool IsUnbounded(Grid grid, const Box& box) {
+  return grid == Grid::kPoints && box.border == Border::kExtend;
+}
+
+// Reach for such a box.
+TF_ROI_SHARED Interval UnboundedReach(Range cells, int32_t size) {
+  Interval reach = Reach(cells);
+  if (cells.begin <= 1) reach.low = -INFINITY;
+  if (cells.Contains(size - 1)) reach.high = INFINITY;
+  return reach;
 }
 
 // Adaptive samples lie over half a cell apart. More fall on `cells` only past
@@ -130,8 +147,10 @@ TF_ROI_SHARED Range SampleWindow(const Plan& plan, const Axis& axis,
 // A sample along one axis: weight 1 - fraction on `cell`, and `fraction` on
 // the next, which exists unless `fraction` is 0.
 struct Point {
-  int32_t cell;  // -1 outside the map.
-  float fraction;
+  int32_t cell;    // -1 outside the map.
+  float fraction;  // Negative where Border::kExtend extrapolates.
+  // In place of that 1. Less only on Border::kFade, where `fraction` is 0.
+  float on_map = 1;
 
   TF_ROI_SHARED bool inside() const { return cell >= 0; }
 };
@@ -155,6 +174,59 @@ TF_ROI_SHARED Point LocateSample(const Axis& axis, int32_t bin,
                                  int32_t sample) {
   return Locate(SamplePosition(axis, bin, static_cast<float>(sample)),
                 axis.size);
+}
+
+TF_ROI_SHARED Point LocatePoint(const PointRule& rule, float position,
+                                int32_t size) {
+  const float clamped = ClampToMap(position, size);
+  const float on_map = 1.0f - fabsf(position - clamped);
+  const int32_t cell = static_cast<int32_t>(clamped);
+  const float fraction = clamped - static_cast<float>(cell);
+  switch (rule.border) {
+    case Border::kCut:
+      if (position != clamped) return {-1, 0.0f};
+      if (rule.nearest) return {cell + (fraction >= 0.5f), 0.0f};
+      return {cell, fraction};
+    case Border::kFade:
+      return on_map > 0 ? Point{cell, fraction, on_map} : Point{-1, 0.0f};
+    default:
+      return {cell, position < 0 && size > 1 ? position : fraction};
+  }
+}
+
+// A sample of either of the upright, sampled grids.
+TF_ROI_SHARED Point LocateSample(const Plan& plan, Grid grid, const Axis& axis,
+                                 int32_t bin, int32_t sample) {
+  if (grid != Grid::kPoints) return LocateSample(axis, bin, sample);
+  return LocatePoint(
+      plan.points, SamplePosition(axis, bin, static_cast<float>(sample), grid),
+      axis.size);
+}
+
+// Whether any output has a term besides its cells. That is rare, so kernels
+// look once, and only then call the next two.
+TF_ROI_SHARED bool Extrapolates(const Plan& plan) {
+  return plan.points.extrapolation_value != 0;
+}
+
+// The share of a bin of points that lies on the map, along one axis.
+TF_ROI_SHARED float ShareOnMap(const Plan& plan, const Axis& axis,
+                               int32_t bin) {
+  float total = 0;
+  TF_ROI_NO_UNROLL
+  for (int32_t sample = 0; sample < axis.samples; ++sample) {
+    const Point point = LocateSample(plan, Grid::kPoints, axis, bin, sample);
+    if (point.inside()) total += point.on_map;
+  }
+  return total / Max(axis.samples, 1.0f);
+}
+
+// That term. It is 0 for a bin on the map, even if the value is NaN.
+template <class Sum>
+TF_ROI_SHARED Sum Extrapolation(const Plan& plan, float share_y,
+                                float share_x) {
+  const Sum rest = 1 - Sum{share_y} * share_x;
+  return rest == 0 ? 0 : rest * plan.points.extrapolation_value;
 }
 
 // Calls visit(cell, weight) for the cells that the mean of an upright bin reads
@@ -185,7 +257,7 @@ TF_ROI_SHARED void ForEachTap(const Plan& plan, Grid grid, const Axis& axis,
     const Point point =
         step == window.size()
             ? Point{INT32_MAX, 0.0f}
-            : LocateSample(axis, bin,
+            : LocateSample(plan, grid, axis, bin,
                            axis.bin_size < 0 ? window.end - 1 - step
                                              : window.begin + step);
     if (!point.inside()) continue;
@@ -196,7 +268,7 @@ TF_ROI_SHARED void ForEachTap(const Plan& plan, Grid grid, const Axis& axis,
       weight = next;
       next = 0;
     }
-    weight += Weight{1} - point.fraction;
+    weight += Weight{point.on_map} - point.fraction;
     next += point.fraction;
   }
 }
@@ -341,8 +413,9 @@ TF_ROI_SHARED void ForEachRotatedSample(const Plan& plan, const Box& box,
 
 // Calls visit(y, x, weight, code) for the cells of a bin that lie in `clip`:
 // the definition of every op, which the fast kernels only rearrange. A mean is
-// the weighted sum of them all. A maximum is the greatest of the sums that
-// share a code, and that code is its winner. `maximum` is plan.maximum.
+// the weighted sum of them all, plus any Extrapolation. A maximum is the
+// greatest of the sums that share a code, and that code is its winner.
+// `maximum` is plan.maximum.
 template <class Weight, class Visit>
 TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
                                const Box& box, int32_t i, int32_t j,
@@ -385,15 +458,18 @@ TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
 }
 
 // From the first sample of `bins` to the last.
-TF_ROI_SHARED Interval SampleExtent(const Axis& axis, Range bins) {
-  const float first = SamplePosition(axis, bins.begin, 0.0f);
-  const float last = SamplePosition(axis, bins.end - 1, axis.samples - 1.0f);
+TF_ROI_SHARED Interval SampleExtent(Grid grid, const Axis& axis, Range bins) {
+  const float first = SamplePosition(axis, bins.begin, 0.0f, grid);
+  const float last =
+      SamplePosition(axis, bins.end - 1, axis.samples - 1.0f, grid);
   return Between(Clamp(first, -FLT_MAX, FLT_MAX),
                  Clamp(last, -FLT_MAX, FLT_MAX));
 }
 
-TF_ROI_SHARED Range CellsUnder(Interval samples, int32_t size) {
-  if (!(samples.high >= -1.0f && samples.low <= static_cast<float>(size))) {
+TF_ROI_SHARED Range CellsUnder(Interval samples, int32_t size,
+                               bool unbounded = false) {
+  if (!unbounded &&
+      !(samples.high >= -1.0f && samples.low <= static_cast<float>(size))) {
     return {0, 0};
   }
   const auto cell = [&](float position) {
@@ -408,10 +484,12 @@ TF_ROI_SHARED Rect Footprint(Grid grid, const Box& box, const Rect& bins) {
     return {BinCells(box.y, bins.y), BinCells(box.x, bins.x)};
   }
   if (box.y.samples == 0 || box.x.samples == 0) return {};
-  const Interval v = SampleExtent(box.y, bins.y);
-  const Interval u = SampleExtent(box.x, bins.x);
-  if (grid == Grid::kSamples) {
-    return {CellsUnder(v, box.y.size), CellsUnder(u, box.x.size)};
+  const Interval v = SampleExtent(grid, box.y, bins.y);
+  const Interval u = SampleExtent(grid, box.x, bins.x);
+  if (grid != Grid::kRotatedSamples) {
+    const bool unbounded = IsUnbounded(grid, box);
+    return {CellsUnder(v, box.y.size, unbounded),
+            CellsUnder(u, box.x.size, unbounded)};
   }
   const Rotation& r = box.rotation;
   const auto rising = [](Interval interval, bool keep) {
@@ -424,6 +502,13 @@ TF_ROI_SHARED Rect Footprint(Grid grid, const Box& box, const Rect& bins) {
                  box.y.size),
       CellsUnder({RotatedX(r, vx.low, ux.low), RotatedX(r, vx.high, ux.high)},
                  box.x.size)};
+}
+
+// Whether a bin is a mean of bilinear samples with separable weights, which
+// reads the same channels as every other.
+TF_ROI_SHARED bool IsPlainSampledMean(const Plan& plan) {
+  return (plan.grid == Grid::kSamples || plan.grid == Grid::kPoints) &&
+         !plan.maximum && !plan.position_sensitive;
 }
 
 TF_ROI_SHARED Rect AllBins(const Plan& plan) {

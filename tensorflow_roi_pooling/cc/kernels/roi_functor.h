@@ -75,6 +75,7 @@ inline absl::Status RunPass(const Signature& signature, const Plan& plan,
   int code = TF_ROI_OK;
   switch (signature.pass) {
     case Pass::kExtract:
+    case Pass::kCrop:
     case Pass::kExtractWithWinners:
       code = tf_roi_forward(&problem, &device, maps, outputs[0], outputs[1],
                             &error);

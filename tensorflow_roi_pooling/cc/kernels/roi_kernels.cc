@@ -87,7 +87,7 @@ class RoiKernel : public tensorflow::OpKernel {
         TF_RETURN_IF_ERROR(CheckShapeInput(signature_, dims));
         // Not vec<int32_t>(), which aborts on an unaligned tensor.
         const auto* values = static_cast<const int32_t*>(input.data());
-        dims.assign(values, values + 4);
+        dims.assign(values, values + input.NumElements());
       }
       shapes->push_back(std::move(dims));
     }
@@ -127,7 +127,13 @@ TF_OP_KIT_REGISTER_KERNEL("TfRoiBoxGrad", KernelFor<Pass::kBoxGrad>);
 
 REGISTER_KERNEL_BUILDER(Name("TfRoiFeatureGrad").Device("CPU"),
                         KernelFor<Pass::kFeatureGrad>);
+REGISTER_KERNEL_BUILDER(Name("TfRoiCrop").Device("CPU"),
+                        KernelFor<Pass::kCrop>);
 #if TF_OP_KIT_CUDA
+REGISTER_KERNEL_BUILDER(Name("TfRoiCrop")
+                            .Device(op_kit::IfGpuIsServed("GPU"))
+                            .HostMemory("output_size"),
+                        KernelFor<Pass::kCrop>);
 REGISTER_KERNEL_BUILDER(Name("TfRoiFeatureGrad")
                             .Device(op_kit::IfGpuIsServed("GPU"))
                             .HostMemory("feature_shapes"),

@@ -1,4 +1,4 @@
-// Registers the five ops that serve the whole RoI family.
+// Registers the six ops that serve the whole RoI family.
 //
 // SavedModels store these names. Never rename or remove one, and give each new
 // attribute a default.
@@ -93,6 +93,16 @@ absl::Status ShapeFunction(InferenceContext* c) {
 // The forward pass.
 TF_ROI_REGISTER_OP("TfRoiExtract", Pass::kExtract, "features: N * T")
     .Output("output: T")
+    .Attr("validate_boxes: bool = false");
+
+// The forward pass of a crop, if its maps are uint8 or its size is an input.
+// The attributes of the size are then 0, in the gradients too, which read it
+// off `grad`.
+TF_ROI_REGISTER_OP("TfRoiCrop", Pass::kCrop, "features: N * Tfeatures")
+    .Input("output_size: Tsize")
+    .Output("output: T")
+    .Attr("Tfeatures: {uint8, half, bfloat16, float, double}")
+    .Attr("Tsize: list({int32}) >= 0")
     .Attr("validate_boxes: bool = false");
 
 // The forward pass of a maximum, and what each output chose. uint32 winners

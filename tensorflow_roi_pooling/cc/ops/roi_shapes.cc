@@ -1,5 +1,6 @@
 #include "tensorflow_roi_pooling/cc/ops/roi_shapes.h"
 
+#include <algorithm>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -140,7 +141,22 @@ absl::Status CheckLikeOutput(const Signature& signature, const char* name,
                            Describe(*pooled), ", got ", Describe(*shape));
 }
 
+// The output's height and width, which may be unknown.
+absl::Status ReadSize(const Signature& signature, const Shapes& inputs,
+                      Dims* size) {
+  if (!signature.is_sized_at_run_time()) {
+    *size = {signature.options.output_height, signature.options.output_width};
+  } else if (signature.has_size()) {
+    *size = inputs[signature.size_input()].value_or(Dims(2, kUnknown));
+  } else {
+    *size = SizeOfOutput(inputs[signature.grad_input()]);
+  }
+  const int64_t count = size->size();
+  return count == 2 ? absl::OkStatus() : CheckShapeInput(signature, {count});
+}
+
 TfRoiDtype CoreDtype(tensorflow::DataType dtype) {
+  if (dtype == tensorflow::DT_UINT8) return TF_ROI_UINT8;
   if (dtype == tensorflow::DT_HALF) return TF_ROI_FLOAT16;
   if (dtype == tensorflow::DT_BFLOAT16) return TF_ROI_BFLOAT16;
   return dtype == tensorflow::DT_DOUBLE ? TF_ROI_FLOAT64 : TF_ROI_FLOAT32;
@@ -150,12 +166,19 @@ TfRoiDtype CoreDtype(tensorflow::DataType dtype) {
 // value that it could have, so the core refuses only what it would refuse
 // later.
 TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
-                       const std::optional<Dims>& leading) {
+                       const std::optional<Dims>& leading, const Dims& bins) {
   const auto known_or = [](int64_t size, int64_t least) {
     return size == kUnknown ? least : size;
   };
   TfRoiProblem problem = {};
   problem.options = signature.options;
+  if (signature.is_sized_at_run_time()) {
+    const auto side = [&](int64_t size) {
+      return std::min<int64_t>(known_or(size, 1), INT32_MAX);
+    };
+    problem.options.output_height = side(bins[0]);
+    problem.options.output_width = side(bins[1]);
+  }
   problem.dtype = CoreDtype(signature.dtype);
   if (signature.has_levels()) {
     problem.level_source = signature.level_dtype == tensorflow::DT_INT32
@@ -196,12 +219,13 @@ absl::Status Check(const Signature& signature, const Shapes& inputs,
   TF_RETURN_IF_ERROR(CheckMaps(signature, inputs, &maps));
   std::optional<Dims> pooled;
   TF_RETURN_IF_ERROR(CheckBoxes(signature, inputs, maps[0]->front(), &pooled));
-  *problem = ProblemOf(signature, maps, pooled);
+  Dims size;
+  TF_RETURN_IF_ERROR(ReadSize(signature, inputs, &size));
+  *problem = ProblemOf(signature, maps, pooled, size);
   TfRoiError error;
   TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(problem, &error), error));
   if (pooled) {
-    const int64_t height = signature.options.output_height;
-    const int64_t width = signature.options.output_width;
+    const int64_t height = size[0], width = size[1];
     int64_t channels = maps[0]->back();
     if (channels != kUnknown &&
         signature.method().has(Method::kPositionSensitive)) {
@@ -236,19 +260,27 @@ absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
   return Check(signature, inputs, &problem, outputs);
 }
 
+Dims SizeOfOutput(const std::optional<Dims>& output) {
+  if (!output || output->size() < 3) return Dims(2, kUnknown);
+  return Dims(output->end() - 3, output->end() - 1);
+}
+
 absl::Status CheckShapeInput(const Signature& signature, const Dims& dims) {
-  if (dims == Dims{4}) return absl::OkStatus();
-  return signature.Invalid("feature_shapes must each have shape [4], got ",
-                           Describe(dims));
+  if (dims == Dims{signature.has_size() ? 2 : 4}) return absl::OkStatus();
+  return signature.Invalid(
+      signature.has_size() ? "output_size must have shape [2], got "
+                           : "feature_shapes must each have shape [4], got ",
+      Describe(dims));
 }
 
 absl::Status MakePlan(const Signature& signature, const Shapes& inputs,
                       Plan* plan) {
-  for (int m = 0; m < signature.num_maps; ++m) {
-    for (const int64_t size : *inputs[m]) {
+  for (int i = 0; i < signature.num_inputs(); ++i) {
+    for (const int64_t size : *inputs[i]) {
       if (size >= 0) continue;
-      return signature.Invalid("feature_shapes must not be negative, got [",
-                               absl::StrJoin(*inputs[m], ", "), "]");
+      return signature.Invalid(
+          signature.has_size() ? "output_size" : "feature_shapes",
+          " must not be negative, got [", absl::StrJoin(*inputs[i], ", "), "]");
     }
   }
   TF_RETURN_IF_ERROR(Check(signature, inputs, &plan->problem, &plan->outputs));

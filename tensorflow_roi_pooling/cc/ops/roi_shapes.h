@@ -22,11 +22,15 @@ using Dims = absl::InlinedVector<int64_t, 5>;
 using Shapes = absl::InlinedVector<std::optional<Dims>, 8>;
 
 // Checks the shapes of a node's inputs and gives those of its outputs. The
-// first entries of `inputs` are the maps' shapes, also for TfRoiFeatureGrad.
+// first entries of `inputs` are the maps' shapes, also for TfRoiFeatureGrad,
+// and that of TfRoiCrop's `output_size` holds its values.
 absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
                          Shapes* outputs);
 
-// Checks the shape of one of TfRoiFeatureGrad's `feature_shapes` itself.
+// The height and width in the shape of an output, as far as it tells them.
+Dims SizeOfOutput(const std::optional<Dims>& output);
+
+// Checks the shape of `output_size`, or of one of `feature_shapes`, itself.
 absl::Status CheckShapeInput(const Signature& signature, const Dims& dims);
 
 // A checked call, which lacks only its tensors' addresses.

@@ -1,8 +1,8 @@
-// What a node of one of the five RoI ops computes, read from its attributes.
+// What a node of one of the six RoI ops computes, read from its attributes.
 //
 // Every op takes, in this order: its maps (or their shapes), the boxes, any of
 // box_indices, box_mask and levels, an upstream gradient if it is a gradient,
-// and winners if it needs them.
+// and winners if it needs them. TfRoiCrop may end with the output's size.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SIGNATURE_H_
 #define TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SIGNATURE_H_
@@ -29,24 +29,32 @@ enum class Pass {
   kSelect,
   kFeatureGrad,
   kBoxGrad,
+  kCrop,
 };
 
 struct Signature {
   Pass pass = Pass::kExtract;
   TfRoiOptions options = {};
   int32_t num_maps = 1;
-  tensorflow::DataType dtype = tensorflow::DT_FLOAT;
-  // These four are DT_INVALID where there is no such tensor.
+  tensorflow::DataType dtype = tensorflow::DT_FLOAT;  // Of the maps.
+  // These five are DT_INVALID where there is no such tensor.
   tensorflow::DataType index_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType mask_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType level_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType winner_dtype = tensorflow::DT_INVALID;
+  tensorflow::DataType size_dtype = tensorflow::DT_INVALID;
 
   const Method& method() const { return kMethods[options.method]; }
   bool has_indices() const { return index_dtype != tensorflow::DT_INVALID; }
   bool has_mask() const { return mask_dtype != tensorflow::DT_INVALID; }
   bool has_levels() const { return level_dtype != tensorflow::DT_INVALID; }
   bool has_winners() const { return winner_dtype != tensorflow::DT_INVALID; }
+  bool has_size() const { return size_dtype != tensorflow::DT_INVALID; }
+  // Whether the output's size is that input's, or else the upstream gradient's.
+  bool is_sized_at_run_time() const {
+    return options.output_height == 0 && options.output_width == 0 &&
+           method().grid == Grid::kPoints && (has_size() || reads_grad());
+  }
   bool reads_grad() const {
     return pass == Pass::kFeatureGrad || pass == Pass::kBoxGrad;
   }
@@ -54,7 +62,9 @@ struct Signature {
     return has_winners() && pass != Pass::kExtractWithWinners;
   }
 
+  // Whether the input's values are sizes: those of a map, or of the output.
   bool is_shape_input(int input) const {
+    if (has_size()) return input == size_input();
     return pass == Pass::kFeatureGrad && input < num_maps;
   }
   int boxes_input() const { return num_maps; }
@@ -63,7 +73,8 @@ struct Signature {
   int levels_input() const { return mask_input() + has_mask(); }
   int grad_input() const { return levels_input() + has_levels(); }
   int winners_input() const { return grad_input() + reads_grad(); }
-  int num_inputs() const { return winners_input() + reads_winners(); }
+  int size_input() const { return winners_input() + reads_winners(); }
+  int num_inputs() const { return size_input() + has_size(); }
 
   // Whether the input has one value for each box.
   bool is_per_box_input(int input) const {
@@ -103,6 +114,13 @@ inline absl::Status CheckSignature(const Signature& signature) {
   TfRoiProblem empty = {};
   empty.options = options;
   empty.num_maps = signature.num_maps;
+  if (signature.is_sized_at_run_time()) {
+    empty.options.output_height = empty.options.output_width = 1;
+  } else if (signature.has_size()) {
+    return signature.Invalid(
+        "an output_size input needs a crop whose output_height and "
+        "output_width are 0");
+  }
   TfRoiError error;
   TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(&empty, &error), error));
 
@@ -111,8 +129,11 @@ inline absl::Status CheckSignature(const Signature& signature) {
   if (signature.pass == Pass::kBoxGrad &&
       (!method.has(Method::kBoxGradients) || is_maximum)) {
     return signature.Invalid(
-        "only roi_align and multilevel_roi_align with mode 'avg' have a "
-        "gradient to boxes");
+        "only roi_align and multilevel_roi_align with mode 'avg', and the "
+        "crops, have a gradient to boxes");
+  }
+  if (signature.pass == Pass::kCrop && method.grid != Grid::kPoints) {
+    return signature.Invalid("TfRoiCrop serves only the crops");
   }
   const bool needs_winners =
       signature.pass == Pass::kExtractWithWinners ||
@@ -191,6 +212,12 @@ absl::Status ReadOptions(Context* c, TfRoiOptions* o) {
   TF_RETURN_IF_ERROR(ReadChoice(c, "mode", kModes, &o->max_mode));
   TF_RETURN_IF_ERROR(ReadFlag(c, "clockwise", &o->clockwise));
   TF_RETURN_IF_ERROR(c->GetAttr("canonical_size", &o->canonical_size));
+  TF_RETURN_IF_ERROR(ReadFlag(c, "nearest", &o->nearest));
+  TF_RETURN_IF_ERROR(
+      c->GetAttr("extrapolation_value", &o->extrapolation_value));
+  TF_RETURN_IF_ERROR(ReadFlag(c, "align_corners", &o->align_corners));
+  TF_RETURN_IF_ERROR(c->GetAttr("sample_offset", &o->sample_offset));
+  TF_RETURN_IF_ERROR(c->GetAttr("sampling_ratio_x", &o->sampling_ratio_x));
   return c->GetAttr("canonical_level", &o->canonical_level);
 }
 
@@ -211,6 +238,23 @@ absl::Status ReadStrides(Context* context, Signature* signature) {
         strides.empty() ? std::ldexp(finest, m) : strides[m];
   }
   return absl::OkStatus();
+}
+
+// What only TfRoiCrop has. `signature->dtype` starts as that of the output.
+template <typename Context>
+absl::Status ReadCropTypes(Context* context, Signature* signature) {
+  const tensorflow::DataType output = signature->dtype;
+  TF_RETURN_IF_ERROR(context->GetAttr("Tfeatures", &signature->dtype));
+  const tensorflow::DataType expected = signature->dtype == tensorflow::DT_UINT8
+                                            ? tensorflow::DT_FLOAT
+                                            : signature->dtype;
+  if (output != expected) {
+    return signature->Invalid(
+        "T must be ", tensorflow::DataTypeString(expected),
+        " for these features, got ", tensorflow::DataTypeString(output));
+  }
+  return ReadOptionalDtype(context, *signature, "Tsize", "output_size",
+                           &signature->size_dtype);
 }
 
 }  // namespace internal
@@ -234,6 +278,8 @@ absl::Status ReadSignature(Context* context, Pass pass, Signature* signature) {
         context, *signature, "Twinners", "winners", &signature->winner_dtype));
   } else if (pass == Pass::kExtractWithWinners || pass == Pass::kSelect) {
     TF_RETURN_IF_ERROR(context->GetAttr("Twinners", &signature->winner_dtype));
+  } else if (pass == Pass::kCrop) {
+    TF_RETURN_IF_ERROR(internal::ReadCropTypes(context, signature));
   }
   return CheckSignature(*signature);
 }

@@ -44,8 +44,10 @@ class RoiCall : public op_kit::Op {
   absl::Status PlanFor(const op_kit::Call& call, Plan* plan) const {
     Shapes shapes;
     for (int i = 0; i < signature_.num_inputs(); ++i) {
-      const bool is_shape = signature_.is_shape_input(i);
-      shapes.push_back(is_shape ? call.outputs[i].dims : call.inputs[i].dims);
+      shapes.push_back(!signature_.is_shape_input(i) ? call.inputs[i].dims
+                       : signature_.has_size()
+                           ? SizeOfOutput(call.outputs[0].dims)
+                           : call.outputs[i].dims);
     }
     return MakePlan(signature_, shapes, plan);
   }
@@ -78,7 +80,7 @@ absl::Status ReadInput(XlaOpKernelContext* context, int index, Dims* bounds,
   return absl::OkStatus();
 }
 
-// As ReadInput, for the map whose shape the input holds.
+// As ReadInput, for the sizes that the input holds.
 absl::Status ReadShapeInput(XlaOpKernelContext* context, int index,
                             Dims* bounds, std::vector<DynamicSize>* sizes) {
   std::vector<int64_t> values;
@@ -112,6 +114,10 @@ absl::Status ReadCall(XlaOpKernelContext* context, Call* call) {
     const bool is_per_box = is_boxes || signature.is_per_box_input(i);
     for (size_t d = 0; d < sizes.size(); ++d) {
       if (!sizes[d]) continue;
+      if (i == signature.size_input()) {
+        return signature.Invalid(
+            "under XLA output_size may not depend on data");
+      }
       if (is_map ? d > 0 : is_boxes && d + 1 == sizes.size()) {
         return signature.Invalid(
             "under XLA only the numbers of images and boxes may depend on "
@@ -244,6 +250,7 @@ class RoiLowering : public op_kit::CallLowering {
 
 TF_ROI_REGISTER_XLA("TfRoiExtract", Pass::kExtract);
 TF_ROI_REGISTER_XLA("TfRoiExtractWithWinners", Pass::kExtractWithWinners);
+TF_ROI_REGISTER_XLA("TfRoiCrop", Pass::kCrop);
 TF_ROI_REGISTER_XLA("TfRoiSelect", Pass::kSelect);
 TF_ROI_REGISTER_XLA("TfRoiFeatureGrad", Pass::kFeatureGrad);
 TF_ROI_REGISTER_XLA("TfRoiBoxGrad", Pass::kBoxGrad);

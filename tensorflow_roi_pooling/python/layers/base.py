@@ -13,13 +13,11 @@ from tensorflow_roi_pooling.python.ops import arguments, tensors
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 
-class RoILayer(keras.layers.Layer):
-    """Calls one RoI function with stored keywords, each of which is also an attribute.
+class FunctionLayer(keras.layers.Layer):
+    """Calls one function with stored keywords, each of which is also an attribute.
 
     Args:
-        output_size: An int or `(height, width)`.
-        spec_options: The function's own keywords, which the table of methods lists.
-        box_format, implementation, validate_boxes: As in the function.
+        implementation, validate_boxes: As in the function.
         data_format: As in the function. None follows `keras.config.image_data_format()`.
         **kwargs: Those of every Keras layer, such as `name` and `dtype`.
     """
@@ -28,10 +26,7 @@ class RoILayer(keras.layers.Layer):
 
     def __init__(
         self,
-        output_size: Any,
-        spec_options: dict[str, Any],
         *,
-        box_format: str = "xyxy",
         data_format: str | None = None,
         implementation: str = "auto",
         validate_boxes: bool = False,
@@ -48,37 +43,15 @@ class RoILayer(keras.layers.Layer):
         self.autocast = False  # Keras would narrow the boxes along with the features.
         private.allow_lists_as_arguments(self)  # Boxes may be nested lists.
 
-        if tensors.holds_tensor(scale := spec_options.get("spatial_scale")):
-            raise TypeError(
-                f"{method}: a layer's own spatial_scale must be numbers, got {scale!r}. "
-                "A tensor goes to the layer's call."
-            )
-        spec = arguments.make_spec(method, output_size, box_format=box_format, **spec_options)
         if data_format is None:
             data_format = keras.config.image_data_format()
         arguments.is_channels_first(method, data_format)
         arguments.check_choice(method, "implementation", implementation, arguments.IMPLEMENTATIONS)
         self._option_names: tuple[str, ...] = ()
         self._store(
-            output_size=(spec.output_height, spec.output_width),
-            **{option: _stored_value(spec, option) for option in spec.kind.options},
-            box_format=spec.box_format,
             data_format=data_format,
             implementation=implementation,
             validate_boxes=arguments.check_flag(method, "validate_boxes", validate_boxes),
-        )
-
-    def call(
-        self,
-        features: Any,
-        boxes: Any,
-        box_indices: Any = None,
-        box_mask: Any = None,
-        spatial_scale: Any = None,
-    ) -> Any:
-        """Takes every form that the function takes. `spatial_scale` overrides the layer's own."""
-        return self._extract(
-            features, boxes, box_indices=box_indices, box_mask=box_mask, spatial_scale=spatial_scale
         )
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
@@ -132,6 +105,52 @@ class RoILayer(keras.layers.Layer):
                     stacklevel=2,
                 )
                 return
+
+
+class RoILayer(FunctionLayer):
+    """The layer of a function that takes every form of boxes.
+
+    Args:
+        output_size: An int or `(height, width)`.
+        spec_options: The function's own keywords, which the table of methods lists.
+        box_format: As in the function.
+        **kwargs: Those of `FunctionLayer`.
+    """
+
+    def __init__(
+        self,
+        output_size: Any,
+        spec_options: dict[str, Any],
+        *,
+        box_format: str = "xyxy",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        method = type(self)._function.__name__
+        if tensors.holds_tensor(scale := spec_options.get("spatial_scale")):
+            raise TypeError(
+                f"{method}: a layer's own spatial_scale must be numbers, got {scale!r}. "
+                "A tensor goes to the layer's call."
+            )
+        spec = arguments.make_spec(method, output_size, box_format=box_format, **spec_options)
+        self._store(
+            output_size=(spec.output_height, spec.output_width),
+            **{option: _stored_value(spec, option) for option in spec.kind.options},
+            box_format=spec.box_format,
+        )
+
+    def call(
+        self,
+        features: Any,
+        boxes: Any,
+        box_indices: Any = None,
+        box_mask: Any = None,
+        spatial_scale: Any = None,
+    ) -> Any:
+        """Takes every form that the function takes. `spatial_scale` overrides the layer's own."""
+        return self._extract(
+            features, boxes, box_indices=box_indices, box_mask=box_mask, spatial_scale=spatial_scale
+        )
 
 
 def _stored_value(spec: RoiSpec, option: str) -> Any:

@@ -1,22 +1,18 @@
 """The public RoI functions."""
 
-import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.ops import arguments, pyramid
 from tensorflow_roi_pooling.python.ops.extract import choose_levels, extract
+from tensorflow_roi_pooling.python.ops.public import Function, public
 from tensorflow_roi_pooling.python.spec import Boxes
 
 OutputSize: TypeAlias = int | Sequence[int] | tf.Tensor
 Scale: TypeAlias = float | Sequence[float] | tf.Tensor
 Strides: TypeAlias = Sequence[float] | Mapping[Any, float]
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _SHARED_DOCS = {
     "features": """features: `[N, H, W, C]`, in float16, bfloat16, float32 or float64.""",
@@ -52,21 +48,10 @@ _SHARED_DOCS = {
 }
 
 
-def _public(function: _Function) -> _Function:
-    """Fills in the docstring, and lets tf_keras call the function on its symbolic tensors."""
+def _public(function: Function) -> Function:
     if function.__doc__:
         function.__doc__ = function.__doc__.format(**_SHARED_DOCS)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    # Shown the signature, TensorFlow would check each call against it, with worse messages.
-    op = private.like_stock_op(call, f"tensorflow_roi_pooling.{function.__name__}")
-    vars(call)["__signature__"] = inspect.signature(function)
-    # AutoGraph would slowly rewrite the whole library.
-    public = tf.autograph.experimental.do_not_convert(op)
-    vars(public).pop("__signature__", None)
-    return cast(_Function, functools.update_wrapper(public, function))
+    return public()(function)
 
 
 @_public

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, Grid
 from tensorflow_roi_pooling.python.ops import tensors
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 MAX_OUTPUT_SIZE = 4096
+MAX_CROP_SIZE = 16384
 MAX_SAMPLING_RATIO = 256
 MAX_MAPS = 8
 MAX_CANONICAL_LEVEL = 64
@@ -111,12 +112,25 @@ def _known_sizes(method: str, value: Any) -> Any:
     return tensors.known_value(method, "output_size", value) if tf.is_tensor(value) else value
 
 
-def _integer(method: str, name: str, value: Any, low: int, high: int) -> int:
+def check_integer(method: str, name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise TypeError(f"{method}: {name} must be a Python integer, got {value!r}")
     if not low <= value <= high:
         raise ValueError(f"{method}: {name} must be from {low} to {high}, got {value}")
     return operator.index(value)
+
+
+def _number(method: str, name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{method}: {name} must be a Python number, got {value!r}")
+    return float(value)
+
+
+def _finite(method: str, name: str, value: Any) -> float:
+    number = _number(method, name, value)
+    if not abs(number) <= _LARGEST:
+        raise ValueError(f"{method}: {name} must be finite, got {value}")
+    return number
 
 
 def _scales(method: str, value: Any) -> dict[str, float]:
@@ -150,16 +164,21 @@ def _box_format(method: str, name: str, value: Any) -> str:
 
 _CHECKS: dict[str, Callable[[str, str, Any], Any]] = {
     "box_format": _box_format,
-    "sampling_ratio": functools.partial(_integer, low=-1, high=MAX_SAMPLING_RATIO),
+    "sampling_ratio": functools.partial(check_integer, low=-1, high=MAX_SAMPLING_RATIO),
     "aligned": check_flag,
     "mode": functools.partial(check_choice, choices=("avg", "max")),
     "clockwise": check_flag,
     "strides": _strides,
     "canonical_size": positive,
     "canonical_level": functools.partial(
-        _integer, low=-MAX_CANONICAL_LEVEL, high=MAX_CANONICAL_LEVEL
+        check_integer, low=-MAX_CANONICAL_LEVEL, high=MAX_CANONICAL_LEVEL
     ),
     "box_gradients": check_flag,
+    "nearest": check_flag,
+    "extrapolation_value": _number,
+    "align_corners": check_flag,
+    "sample_offset": _finite,
+    "sampling_ratio_x": functools.partial(check_integer, low=0, high=MAX_SAMPLING_RATIO),
 }
 
 
@@ -170,10 +189,11 @@ def _checked_spec(method: str, height: Any, width: Any, **options: Any) -> RoiSp
             fields |= _scales(method, value)
         else:
             fields[name] = _CHECKS[name](method, name, value)
+    limit = MAX_CROP_SIZE if METHODS[method].grid is Grid.POINTS else MAX_OUTPUT_SIZE
     spec = RoiSpec(
         method,
-        _integer(method, "output_size", height, 1, MAX_OUTPUT_SIZE),
-        _integer(method, "output_size", width, 1, MAX_OUTPUT_SIZE),
+        check_integer(method, "output_size", height, 1, limit),
+        check_integer(method, "output_size", width, 1, limit),
         **fields,
     )
     if spec.box_gradients and spec.mode != "avg":

@@ -24,8 +24,13 @@ def extract(
     return_argmax: bool = False,
     spatial_scale: Any = 1.0,
     image_size: Any = None,
+    size: tf.Tensor | None = None,
 ) -> Any:
-    """Runs `spec` on a list of maps. The other arguments are those of the public functions."""
+    """Runs `spec` on a list of maps.
+
+    `size` is the output's, if the spec leaves that to run time. The other arguments are those of
+    the public functions.
+    """
     has_plain_options = (
         data_format in ("channels_last", "NHWC")
         and implementation in ("auto", "native")
@@ -36,7 +41,7 @@ def extract(
     if has_plain_options and native.can_take_directly(features, given):
         # The kernel checks all that the steps below do, so those are needed only to word an error.
         try:
-            results = native.extract(spec, features, given, False, return_argmax)
+            results = native.extract(spec, features, given, False, return_argmax, size)
             return tuple(results) if return_argmax else results[0]
         except tf.errors.InvalidArgumentError:
             pass
@@ -55,7 +60,8 @@ def extract(
         spec, coordinates = scaling.apply(spec, boxes.coordinates, spatial_scale, image_size)
 
         run = native.extract if is_native else _extract_portably
-        results = run(spec, maps, boxes._replace(coordinates=coordinates), validate, return_argmax)
+        boxes = boxes._replace(coordinates=coordinates)
+        results = run(spec, maps, boxes, validate, return_argmax, size)
 
         if channels_first:
             results = [_to_channels_first(result) for result in results]
@@ -82,9 +88,17 @@ def _name_scope(method: str, name: Any) -> tf.name_scope:
 
 
 def _extract_portably(
-    spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes, validate: bool, return_argmax: bool
+    spec: RoiSpec,
+    maps: Sequence[tf.Tensor],
+    boxes: Boxes,
+    validate: bool,
+    return_argmax: bool,
+    size: tf.Tensor | None,
 ) -> Sequence[tf.Tensor]:
-    extraction = portable.Extraction(spec, maps, boxes, validate and not tracing_for_xla())
+    validate = validate and not tracing_for_xla()
+    if spec.kind.border:  # PORTABLE_CROPS: pass output_size=size below.
+        raise NotImplementedError(f"{spec.method} has no portable path")
+    extraction = portable.Extraction(spec, maps, boxes, validate)
     return extraction.output_and_winners() if return_argmax else [extraction.output()]
 
 

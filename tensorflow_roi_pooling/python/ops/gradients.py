@@ -1,7 +1,8 @@
 """The gradients of the raw ops, which are closed under differentiation.
 
 An average is linear in the maps, so TfRoiExtract and TfRoiFeatureGrad are each other's gradient.
-Given its winners a maximum is linear too, with TfRoiSelect in the place of TfRoiExtract.
+Given its winners a maximum is linear too, with TfRoiSelect in the place of TfRoiExtract. A crop
+is linear once its extrapolation value is 0.
 """
 
 from collections.abc import Sequence
@@ -15,17 +16,19 @@ Gradients = list[tf.Tensor | None]
 
 
 @tf.RegisterGradient("TfRoiExtract")
+@tf.RegisterGradient("TfRoiCrop")
 def _extract_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
-    regions, maps, _ = raw.read_operands(op, op.inputs)
+    regions, maps, sizes = raw.read_operands(op, op.inputs)
     map_grads: Sequence[tf.Tensor | None] = [None] * len(maps)
-    if any(_is_wanted(op, index) for index in range(len(maps))):
+    if maps[0].dtype.is_floating and any(_is_wanted(op, index) for index in range(len(maps))):
         winners = []
         if regions.spec.is_maximum:
             with private.unrecorded():
                 dtype = raw.winner_dtype(regions.spec, maps)
                 winners.append(regions.extract_with_winners(maps, dtype)[1])
         map_grads = _map_gradients(regions, maps, grad, winners)
-    return _in_input_order(regions, map_grads, _box_gradient(op, regions, maps, grad))
+    box_grad = _box_gradient(op, regions, maps, grad)
+    return [*_in_input_order(regions, map_grads, box_grad), *[None] * len(sizes)]
 
 
 @tf.RegisterGradient("TfRoiExtractWithWinners")
@@ -48,8 +51,12 @@ def _feature_grad_gradient(op: tf.Operation, *upstream: tf.Tensor) -> Gradients:
         for tensor, shape in zip(upstream, map_shapes, strict=True)
     ]
     # The sum of upstream * feature_grad(grad) equals that of grad * extract(upstream).
-    box_grad = _box_gradient(op, regions, maps, grad)
-    grad_grad = regions.select(maps, *winners) if winners else regions.extract(maps)
+    linear = regions._replace(spec=regions.spec._replace(extrapolation_value=0.0))
+    box_grad = _box_gradient(op, linear, maps, grad)
+    if winners:
+        grad_grad = regions.select(maps, *winners)
+    else:
+        grad_grad = linear.extract(maps, size=_run_time_size(regions, grad))
     no_winner_grad = [None] * len(winners)
     return [*_in_input_order(regions, [None] * len(maps), box_grad), grad_grad, *no_winner_grad]
 
@@ -58,7 +65,10 @@ def _feature_grad_gradient(op: tf.Operation, *upstream: tf.Tensor) -> Gradients:
 def _box_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
     """Differentiates the portable path twice: no kernel has the mixed derivatives of a box."""
     regions, maps, (grad,) = raw.read_operands(op, op.inputs)
-    spec = regions.spec._replace(box_gradients=True)
+    # Nearest has the box gradient of bilinear.
+    spec = regions.spec._replace(box_gradients=True, nearest=False)
+    if spec.kind.border:  # PORTABLE_CROPS: pass output_size=_run_time_size(regions, grad) below.
+        raise NotImplementedError(f"{spec.method} has no portable path")
     # Copies, so that a tensor which fills two roles gets a gradient for each.
     sources = [tf.identity(tensor) for tensor in (*maps, regions.boxes, grad)]
     *maps, boxes, grad = sources
@@ -80,6 +90,10 @@ def _is_wanted(op: tf.Operation, input_index: int) -> bool:
     return input_index not in private.unwanted_gradients(op)
 
 
+def _run_time_size(regions: raw.Regions, grad: tf.Tensor) -> tf.Tensor | None:
+    return None if regions.spec.bins else tf.shape(grad, tf.int32)[-3:-1]
+
+
 def _map_gradients(
     regions: raw.Regions, maps: Sequence[tf.Tensor], grad: tf.Tensor, winners: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
@@ -91,7 +105,7 @@ def _box_gradient(
     op: tf.Operation, regions: raw.Regions, maps: Sequence[tf.Tensor], grad: tf.Tensor
 ) -> tf.Tensor | None:
     if regions.spec.box_gradients and _is_wanted(op, len(maps)):
-        return regions.box_grad(maps, grad)
+        return regions.box_grad([tf.cast(tensor, grad.dtype) for tensor in maps], grad)
     return None
 
 

@@ -8,10 +8,11 @@ import tensorflow as tf
 
 from tensorflow_roi_pooling.python import rules
 from tensorflow_roi_pooling.python.checks import Checks, Size, describe, dims, same
+from tensorflow_roi_pooling.python.methods import METHODS
 from tensorflow_roi_pooling.python.ops.tensors import is_real, to_tensor
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
-_FEATURE_DTYPES = (tf.float32, tf.float16, tf.bfloat16, tf.float64)
+FLOAT_DTYPES = (tf.float32, tf.float16, tf.bfloat16, tf.float64)
 _INDEX_DTYPES = (tf.int32, tf.int64)
 
 # For each argument with a value for each box: its dtypes in words, a test of them, and the dtype
@@ -34,10 +35,10 @@ class _Rows(NamedTuple):
 
 
 def convert_maps(method: str, features: Sequence[Any], channels_first: bool) -> list[tf.Tensor]:
-    """Returns the feature maps as channels-last tensors of one floating-point dtype."""
+    """Returns the feature maps as channels-last tensors of one dtype that the kernels read."""
     maps = [to_tensor(method, "features", value, tf.float32) for value in features]
     dtype = maps[0].dtype
-    if dtype not in _FEATURE_DTYPES:
+    if dtype not in FLOAT_DTYPES and not (dtype == tf.uint8 and METHODS[method].reads_uint8):
         raise TypeError(
             f"{method}: features must be float16, bfloat16, float32 or float64, got {dtype.name}"
         )

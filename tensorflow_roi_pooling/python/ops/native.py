@@ -26,10 +26,17 @@ def can_take_directly(features: Sequence[Any], boxes: Boxes) -> bool:
 
 
 def extract(
-    spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes, validate: bool, return_argmax: bool
+    spec: RoiSpec,
+    maps: Sequence[tf.Tensor],
+    boxes: Boxes,
+    validate: bool,
+    return_argmax: bool,
+    size: tf.Tensor | None = None,
 ) -> Sequence[tf.Tensor]:
     """Returns the output and, if `return_argmax`, the argmax after it."""
     regions = raw.Regions.of(spec, boxes)
+    if size is not None:
+        return [regions.extract(maps, validate, size)]
     is_training = private.is_watched(maps)
     if not is_training or spec.box_gradients or not tf.executing_eagerly():
         return _forward(regions, maps, validate, return_argmax, is_training)

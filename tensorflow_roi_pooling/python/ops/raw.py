@@ -19,6 +19,7 @@ _MAX_UINT16_CELLS = 65535
 # XLA needs the maps' shapes when it compiles. A stock op says so in REGISTER_XLA_OP, which a
 # library cannot use, so each node says it instead.
 _SHAPES_ARE_CONSTANT = tf.compat.v1.AttrValue(list={"s": [b"feature_shapes"]})
+_SIZE_IS_CONSTANT = tf.compat.v1.AttrValue(list={"s": [b"output_size"]})
 
 
 class Regions(NamedTuple):
@@ -43,10 +44,20 @@ class Regions(NamedTuple):
 
     # Arguments go by position, as keywords would cost an eager call several microseconds.
 
-    def extract(self, maps: Sequence[tf.Tensor], validate: bool = False) -> tf.Tensor:
-        """The forward pass."""
+    def extract(
+        self, maps: Sequence[tf.Tensor], validate: bool = False, size: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """The forward pass. `size` is the output's, if the spec leaves that to run time."""
+        is_uint8 = maps[0].dtype is tf.uint8 and self.spec.kind.reads_uint8
         with _unclustered(validate):
-            return LIBRARY.ops.tf_roi_extract(maps, *self[1:], *self.spec, validate)
+            if size is None and not is_uint8:
+                return LIBRARY.ops.tf_roi_extract(maps, *self[1:], *self.spec, validate)
+            sizes = [] if size is None else [size]
+            dtype = tf.float32 if is_uint8 else maps[0].dtype
+            output = LIBRARY.ops.tf_roi_crop(maps, *self[1:], sizes, dtype, *self.spec, validate)
+        if sizes and tf.is_symbolic_tensor(output):
+            private.set_attribute(output.op, "_XlaCompileTimeConstantInputs", _SIZE_IS_CONSTANT)
+        return output
 
     def extract_with_winners(
         self, maps: Sequence[tf.Tensor], dtype: tf.DType, validate: bool = False

@@ -34,6 +34,14 @@ def to_tensor(method: str, name: str, value: Any, list_dtype: tf.DType | None) -
 
 def known_value(method: str, name: str, value: Any) -> Any:
     """A number or a list of them, for a tensor whose value is known at trace time."""
+    known = value_if_known(method, name, value)
+    if known is None:
+        raise TypeError(f"{method}: {name} must be known at trace time, got {value!r}")
+    return known
+
+
+def value_if_known(method: str, name: str, value: Any) -> Any:
+    """As `known_value`, but None where that raises for want of a value."""
     tensor = to_tensor(method, name, value, None)
     known = tf.get_static_value(tensor)
     if known is not None:
@@ -46,4 +54,4 @@ def known_value(method: str, name: str, value: Any) -> Any:
             raise ValueError(f"{method}: {name} must not be negative, got {value!r}") from None
         if shape.is_fully_defined():
             return shape.as_list() if tensor.shape.rank else shape.as_list()[0]
-    raise TypeError(f"{method}: {name} must be known at trace time, got {value!r}")
+    return None

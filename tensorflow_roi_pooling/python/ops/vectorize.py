@@ -20,6 +20,9 @@ _RUN: dict[str, _Run] = {
     "TfRoiExtract": lambda op, regions, maps, _: [
         regions.extract(maps, op.get_attr("validate_boxes"))
     ],
+    "TfRoiCrop": lambda op, regions, maps, sizes: [
+        regions.extract(maps, op.get_attr("validate_boxes"), *sizes)
+    ],
     "TfRoiExtractWithWinners": lambda op, regions, maps, _: regions.extract_with_winners(
         maps, op.get_attr("Twinners"), op.get_attr("validate_boxes")
     ),
@@ -39,6 +42,7 @@ def _convert(call: Any) -> list[tf.Tensor]:
         or varies.regions.boxes
         or any(varies.regions.per_box_inputs())
         or (op.type == "TfRoiFeatureGrad" and any(varies.maps))
+        or (op.type == "TfRoiCrop" and any(varies.rest))
     )
     results = _run_folded(call) if can_fold else _run_in_turn(call)
     for result, original in zip(results, op.outputs, strict=True):
@@ -69,7 +73,8 @@ def _run_folded(call: Any) -> list[tf.Tensor]:
         maps = [shape.t * tf.stack([1, 1, 1, count]) for shape in maps]
     else:
         maps = [_fold(value, count) for value in maps]
-    results = _RUN[op.type](op, regions, maps, [_fold(value, count) for value in rest])
+    rest = [value.t if op.type == "TfRoiCrop" else _fold(value, count) for value in rest]
+    results = _RUN[op.type](op, regions, maps, rest)
     return [_unfold(result, count) for result in results]
 
 

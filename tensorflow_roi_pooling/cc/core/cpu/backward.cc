@@ -79,9 +79,9 @@ class BackwardWorker {
   }
 
   void SpreadFewChannels(int32_t row, Range rows, Sum* sums) {
-    const Box box = ReadBox(plan_, Grid::kSamples, row);
+    const Box box = ReadBox(plan_, plan_.grid, row);
     const auto reach = [&](Range bins) {
-      return !Footprint(Grid::kSamples, box, {bins, {0, plan_.bins_x}})
+      return !Footprint(plan_.grid, box, {bins, {0, plan_.bins_x}})
                   .y.Clip(rows)
                   .empty();
     };

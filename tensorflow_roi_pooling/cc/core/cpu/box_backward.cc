@@ -1,5 +1,8 @@
 // The gradient to the boxes on the CPU. A task is one box.
 
+#include <numeric>
+#include <vector>
+
 #include "tensorflow_roi_pooling/cc/core/box_gradient.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/workers.h"
@@ -10,8 +13,9 @@ namespace {
 template <class T>
 void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
   const Plan& plan = call.plan;
-  const Box box = ReadBox(plan, Grid::kSamples, row);
+  const Box box = ReadBox(plan, plan.grid, row);
   BoxGradient<SumOf<T>> gradient;
+  std::vector<SumOf<T>> widened;
   if (box.image >= 0 && plan.channels > 0) {
     const T* map = static_cast<const T*>(call.maps[box.map]) +
                    plan.ImageOffset(box.map, box.image);
@@ -20,10 +24,15 @@ void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
       const T* upstream =
           static_cast<const T*>(call.grad_output) + plan.BinOffset(row, i, j);
       const auto dot = [&](int32_t y, int32_t x) {
-        const int64_t cell = int64_t{y} * box.x.size + x;
+        const int64_t cell = int64_t{y} * plan.widths[box.map] + x;
         return loops.dot(upstream, map + cell * plan.channels, plan.channels);
       };
-      AddBinGradient(plan, box, i, j, dot, &gradient);
+      const auto total = [&] {
+        widened.resize(plan.channels);
+        loops.widen(upstream, plan.channels, widened.data());
+        return std::accumulate(widened.begin(), widened.end(), SumOf<T>{0});
+      };
+      AddBinGradient(plan, plan.grid, box, i, j, dot, total, &gradient);
     }
   }
   StoreBoxGradient(plan, row, box, gradient, call.grad_boxes);

@@ -12,14 +12,13 @@
 #include <algorithm>
 #include <vector>
 
-#include "tensorflow_roi_pooling/cc/core/cpu/loops.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
 #include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cpu {
 
 inline bool IsFewChannelMean(const Plan& plan) {
-  return plan.grid == Grid::kSamples && !plan.maximum &&
-         !plan.position_sensitive && plan.channels <= kFewChannels;
+  return IsPlainSampledMean(plan) && plan.channels <= kFewChannels;
 }
 
 template <class T>
@@ -33,21 +32,25 @@ class FewChannelMean {
         bin_row_size_(int64_t{plan.bins_x} * plan.channels) {}
 
   // Writes the rows `bins` of a box. `output` is the first of them.
-  void Pool(const Box& box, Range bins, const T* image, T* output) {
+  void Pool(const Box& box, Range bins, const T* image, OutputOf<T>* output) {
     ListRows(box, bins, {0, box.y.size});
     ListColumns(box);
     TabulateByBin();
     std::fill(bin_row_.begin(), bin_row_.end(), Sum{0});
+    if (Extrapolates(plan_)) ListShares(box);
+    const OutputOf<T> outside = EmptyOutput(plan_, loops_, box);
     for (int32_t n = 0; n < bins.size(); ++n, output += bin_row_size_) {
       const RowTaps<Sum> taps = Rows(n);
       if (taps.begin == taps.end) {
-        std::fill_n(output, bin_row_size_, T{});
+        std::fill_n(output, bin_row_size_, outside);
         continue;
       }
       loops_.blend_rows(taps, image, line());
       loops_.resample(Table(output + (n + 1 < bins.size()) * bin_row_size_),
                       line(), bin_row());
-      loops_.narrow(bin_row(), bin_row_size_, output);
+      loops_.narrow(
+          Extrapolates(plan_) ? Extrapolate(box, bins.begin + n) : bin_row(),
+          bin_row_size_, output);
     }
   }
 
@@ -91,23 +94,43 @@ class FewChannelMean {
             chunks_.data(), chunks_.data() + chunks_.size(), line_size_};
   }
 
-  Resampling<Sum> Table(const T* next_bin_row) const {
+  Resampling<Sum> Table(const OutputOf<T>* next_bin_row) const {
     return {targets_.data(),
             static_cast<int32_t>(targets_.size()),
             table_.data(),
             table_width_,
             plan_.channels,
             next_bin_row,
-            static_cast<int32_t>(bin_row_size_ * sizeof(T))};
+            static_cast<int32_t>(bin_row_size_ * sizeof(*next_bin_row))};
+  }
+
+  void ListShares(const Box& box) {
+    shares_.clear();
+    for (int32_t j = 0; j < plan_.bins_x; ++j) {
+      shares_.insert(shares_.end(), plan_.channels,
+                     ShareOnMap(plan_, box.x, j));
+    }
+    extrapolated_.resize(bin_row_size_);
+  }
+
+  // A copy of the row of bins, with the extrapolation value's part added.
+  const Sum* Extrapolate(const Box& box, int32_t i) {
+    const float share_y = ShareOnMap(plan_, box.y, i);
+    const Sum* const sums = bin_row();
+    for (int64_t n = 0; n < bin_row_size_; ++n) {
+      extrapolated_[n] =
+          sums[n] + Extrapolation<Sum>(plan_, share_y, shares_[n]);
+    }
+    return extrapolated_.data();
   }
 
   void ListRows(const Box& box, Range bins, Range clip) {
-    line_size_ = box.x.size * plan_.channels;
+    line_size_ = plan_.widths[box.map] * plan_.channels;
     rows_.clear();
     row_ends_.assign(1, 0);
     for (int32_t i = bins.begin; i < bins.end; ++i) {
       ForEachTap<Sum>(
-          plan_, Grid::kSamples, box.y, i, clip, [&](int32_t y, Sum weight) {
+          plan_, plan_.grid, box.y, i, clip, [&](int32_t y, Sum weight) {
             rows_.push_back({int64_t{y - clip.begin} * line_size_, weight, 0});
           });
       row_ends_.push_back(static_cast<int32_t>(rows_.size()));
@@ -125,7 +148,7 @@ class FewChannelMean {
     for (int32_t n = 0; n < plan_.bins_x; ++n) {
       const int32_t j = box.x.bin_size < 0 ? plan_.bins_x - 1 - n : n;
       int32_t count = 0;
-      ForEachTap<Sum>(plan_, Grid::kSamples, box.x, j, {0, box.x.size},
+      ForEachTap<Sum>(plan_, plan_.grid, box.x, j, {0, box.x.size},
                       [&](int32_t x, Sum weight) {
                         taps_.push_back({x * plan_.channels, weight});
                         ++columns_[FindColumn(x * plan_.channels)].taps;
@@ -206,7 +229,8 @@ class FewChannelMean {
   const Loops<T>& loops_;
   const int64_t bin_row_size_;
   int32_t line_size_ = 0;
-  std::vector<Sum> line_, bin_row_;
+  std::vector<Sum> line_, bin_row_, extrapolated_;
+  std::vector<float> shares_;  // Across, for each element of a row of bins.
 
   std::vector<Tap<Sum>> rows_;
   std::vector<int32_t> row_ends_;

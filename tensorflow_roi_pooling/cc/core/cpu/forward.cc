@@ -72,6 +72,12 @@ class ForwardWorker {
       if (!band.rows.Contains(HomeRow(box, i, member.rows))) continue;
       lister_.ListRow(i, [&](int32_t j, const Tap<Sum>* begin,
                              const Tap<Sum>* end, bool first, bool last) {
+        if (first && Extrapolates(plan_)) {
+          first = false;
+          partial_.assign(plan_.output_channels,
+                          Extrapolation<Sum>(plan_, ShareOnMap(plan_, box.y, i),
+                                             ShareOnMap(plan_, box.x, j)));
+        }
         if (!last) {
           partial_.resize(plan_.output_channels);
           partial_codes_.resize(plan_.output_channels);
@@ -83,7 +89,7 @@ class ForwardWorker {
                  last,
                  partial_.data(),
                  partial_codes_.data(),
-                 static_cast<T*>(call_.output) + bin,
+                 static_cast<OutputOf<T>*>(call_.output) + bin,
                  WinnerSpan<true>::At(call_.winners, narrow, bin),
                  WinnerSpan<false>::At(call_.output_winners, narrow, bin)});
       });
@@ -96,13 +102,14 @@ class ForwardWorker {
         std::min<int64_t>((group + 1) * kIdleBoxesPerTask, boxes.size());
     const int64_t count = plan_.BinOffset(1, 0, 0);
     for (int64_t n = group * kIdleBoxesPerTask; n < end; ++n) {
-      const Sum value = call_.pass == Pass::kSelect
-                            ? 0
-                            : FillValue(ReadBox(plan_, plan_.grid, boxes[n]));
-      T element;
-      loops_.narrow(&value, 1, &element);
+      const OutputOf<T> element =
+          call_.pass == Pass::kSelect
+              ? OutputOf<T>{}
+              : EmptyOutput(plan_, loops_,
+                            ReadBox(plan_, plan_.grid, boxes[n]));
       const int64_t offset = boxes[n] * count;
-      std::fill_n(static_cast<T*>(call_.output) + offset, count, element);
+      std::fill_n(static_cast<OutputOf<T>*>(call_.output) + offset, count,
+                  element);
       const auto winners = WinnerSpan<false>::At(
           call_.output_winners, call_.narrow_winners(), offset);
       if (winners.wide) std::fill_n(winners.wide, count, kNoWinner);
@@ -148,18 +155,16 @@ class FewChannelWorker {
 
  private:
   void PoolRows(int32_t row, Range bins) {
-    const Box box = ReadBox(plan_, Grid::kSamples, row);
-    T* output =
-        static_cast<T*>(call_.output) + plan_.BinOffset(row, bins.begin, 0);
+    const Box box = ReadBox(plan_, plan_.grid, row);
+    OutputOf<T>* output = static_cast<OutputOf<T>*>(call_.output) +
+                          plan_.BinOffset(row, bins.begin, 0);
     if (box.image >= 0) {
       const T* image = static_cast<const T*>(call_.maps[box.map]) +
                        plan_.ImageOffset(box.map, box.image);
       return mean_.Pool(box, bins, image, output);
     }
-    const SumOf<T> value = FillValue(box);
-    T element;
-    loops_.narrow(&value, 1, &element);
-    std::fill_n(output, plan_.BinOffset(0, bins.size(), 0), element);
+    std::fill_n(output, plan_.BinOffset(0, bins.size(), 0),
+                EmptyOutput(plan_, loops_, box));
   }
 
   const Call& call_;
@@ -188,6 +193,9 @@ void ForwardAs(const Call& call, const Loops<T>& loops) {
 }  // namespace
 
 void Forward(const Call& call) {
+  if (call.dtype == TF_ROI_UINT8) {
+    return ForwardAs(call, std::get<Loops<uint8_t>>(CurrentLoops()));
+  }
   WithLoops(call, [&](const auto& loops) { ForwardAs(call, loops); });
 }
 

@@ -245,8 +245,22 @@ constexpr Loops<T> kLoopsOf = {
     DotLoop<T>,       ConvertLoop<Sum, T>, ConvertLoop<T, Sum>, kFullLanes<T>,
     BlendRowsLoop<T>, SpreadRowsLoop<Sum>, ResampleLoop<Sum>};
 
+void SumBytesLoop(const Reduction<uint8_t>& bin) {
+  Reduce<uint8_t, SumBlock<uint8_t, false>>(bin);
+}
+
+constexpr Loops<uint8_t> ByteLoops() {
+  Loops<uint8_t> loops = {};
+  loops.sum = SumBytesLoop;
+  loops.narrow = ConvertLoop<float, float>;
+  loops.chunk = kFullLanes<float>;
+  loops.blend_rows = BlendRowsLoop<uint8_t>;
+  loops.resample = ResampleLoop<float>;
+  return loops;
+}
+
 // Constant, so that loading the library runs none of this set's instructions.
 constexpr LoopTable kLoops = {kLoopsOf<Float16>, kLoopsOf<BFloat16>,
-                              kLoopsOf<float>, kLoopsOf<double>};
+                              kLoopsOf<float>, kLoopsOf<double>, ByteLoops()};
 
 #undef TF_ROI_EACH_VECTOR

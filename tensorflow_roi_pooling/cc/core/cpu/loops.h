@@ -71,7 +71,7 @@ struct Reduction {
   bool first, last;
   SumOf<T>* partial;
   int32_t* partial_codes;
-  T* output;
+  OutputOf<T>* output;
   WinnerSpan<true> given;
   WinnerSpan<false> chosen;
 };
@@ -128,7 +128,7 @@ struct Loops {
                  int64_t ahead, Sum* map);
   Sum (*dot)(const T* a, const T* b, int32_t count);
   // Rounds to nearest, ties to even.
-  void (*narrow)(const Sum* from, int64_t count, T* to);
+  void (*narrow)(const Sum* from, int64_t count, OutputOf<T>* to);
   void (*widen)(const T* from, int64_t count, Sum* to);
 
   int32_t chunk;
@@ -139,8 +139,10 @@ struct Loops {
   void (*resample)(const Resampling<Sum>&, const Sum* from, Sum* to);
 };
 
-using LoopTable =
-    std::tuple<Loops<Float16>, Loops<BFloat16>, Loops<float>, Loops<double>>;
+// Those of uint8_t serve only the forward pass of a mean, and the rest are
+// null.
+using LoopTable = std::tuple<Loops<Float16>, Loops<BFloat16>, Loops<float>,
+                             Loops<double>, Loops<uint8_t>>;
 
 // The loops of the instruction set in use.
 const LoopTable& CurrentLoops();

@@ -28,7 +28,7 @@ void AskForHugePages([[maybe_unused]] void* tensor,
 void PrepareResults(const Call& call) {
   const Plan& plan = call.plan;
   const int64_t outputs = plan.BinOffset(plan.num_boxes, 0, 0);
-  const int32_t bytes = ElementBytes(call.dtype);
+  const int32_t bytes = OutputBytes(call.dtype);
   AskForHugePages(call.output, outputs * bytes);
   AskForHugePages(call.output_winners,
                   outputs * (call.narrow_winners() ? 2 : 4));

@@ -4,6 +4,7 @@
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CPU_PASSES_H_
 
 #include "tensorflow_roi_pooling/cc/core/cpu/loops.h"
+#include "tensorflow_roi_pooling/cc/core/geometry.h"
 
 namespace tf_roi::cpu {
 
@@ -17,6 +18,15 @@ void WithLoops(const Call& call, Run run) {
   ForDtype<Float16, BFloat16>(call.dtype, [&](auto type) {
     run(std::get<Loops<typename decltype(type)::type>>(CurrentLoops()));
   });
+}
+
+template <class T>
+OutputOf<T> EmptyOutput(const Plan& plan, const Loops<T>& loops,
+                        const Box& box) {
+  const SumOf<T> value = EmptyValue(plan, box);
+  OutputOf<T> output;
+  loops.narrow(&value, 1, &output);
+  return output;
 }
 
 }  // namespace tf_roi::cpu

@@ -19,7 +19,7 @@ class TapLister {
   TapLister(const Plan& plan, bool zeros)
       : plan_(plan),
         zeros_(zeros),
-        separable_(plan.grid == Grid::kCells ||
+        separable_(plan.grid == Grid::kCells || plan.grid == Grid::kPoints ||
                    (plan.grid == Grid::kSamples && !plan.maximum)) {}
 
   // Taps will lie in `rows` of the map. Their offsets count from the first of
@@ -28,6 +28,7 @@ class TapLister {
     box_ = box;
     clip_ = {rows, {0, box.x.size}};
     cell_stride_ = cell_stride;
+    row_stride_ = RowCells(plan_, plan_.grid, box) * cell_stride;
     column_ends_.clear();
   }
 
@@ -87,7 +88,7 @@ class TapLister {
   }
 
   int64_t RowOffset(int32_t y) const {
-    return int64_t{y - clip_.y.begin} * box_.x.size * cell_stride_;
+    return (y - clip_.y.begin) * row_stride_;
   }
 
   void ListAxes(int32_t i) {
@@ -115,7 +116,7 @@ class TapLister {
   const bool separable_;
   Box box_;
   Rect clip_;
-  int64_t cell_stride_;
+  int64_t cell_stride_, row_stride_;
   std::vector<Tap<Sum>> rows_, columns_;
   std::vector<int32_t> column_ends_;  // Empty until the box's first row.
   Tap<Sum> taps_[kCapacity + 4];      // A sample may overshoot by its corners.

@@ -68,6 +68,25 @@ TF_ROI_SHARED Vector<uint32_t, kLanes> LoadWords(const void* from) {
                                  Words);
 }
 
+template <int kLanes>
+TF_ROI_SHARED Vector<int32_t, kLanes> LoadUint8(const uint8_t* from) {
+  using Ints = Vector<int32_t, kLanes>;
+  // GCC converts these one by one.
+#if TF_ROI_VECTOR_BYTES >= 64
+  if constexpr (kLanes == 16) {
+    return (Ints)_mm512_maskz_cvtepu8_epi32(0xffff, LoadBytes<__m128i>(from));
+  }
+#endif
+#if TF_ROI_VECTOR_BYTES >= 32
+  if constexpr (kLanes == 8) {
+    return (Ints)_mm256_cvtepu8_epi32(
+        _mm_cvtsi64_si128(LoadBytes<int64_t>(from)));
+  }
+#endif
+  return __builtin_convertvector(LoadBytes<Vector<uint8_t, kLanes>>(from),
+                                 Ints);
+}
+
 template <int kLanes, class V>
 TF_ROI_SHARED void StoreWords(V vector, void* to) {
   StoreBytes(__builtin_convertvector(vector, Vector<uint16_t, kLanes>), to);
@@ -128,6 +147,9 @@ TF_ROI_SHARED Vector<SumOf<T>, kLanes> Load(const T* from) {
     return LoadFloat16<kLanes>(from);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return (Vector<float, kLanes>)(LoadWords<kLanes>(from) << 16);
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    return __builtin_convertvector(LoadUint8<kLanes>(from),
+                                   Vector<float, kLanes>);
   } else {
     return LoadBytes<Vector<T, kLanes>>(from);
   }

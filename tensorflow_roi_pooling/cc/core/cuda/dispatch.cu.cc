@@ -175,6 +175,8 @@ int ReportFailure(cudaError_t status, const Reporter& reporter) {
 int Version() { return CUDART_VERSION; }
 
 int Run(const Call& given, const Reporter& reporter) {
+  TF_ROI_REQUIRE(reporter, given.plan.grid != Grid::kPoints,
+                 "no CUDA kernel serves the crops");
   Call call = given;
   if (call.pass == Pass::kBackward) {
     const int64_t needed = WorkspaceBytes(call.plan, call.dtype);

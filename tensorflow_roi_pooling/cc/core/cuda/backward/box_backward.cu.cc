@@ -51,7 +51,9 @@ __global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Call call) {
         }
         return sum;
       };
-      AddBinGradient(plan, box, i, j, dot, &gradient);
+      AddBinGradient(
+          plan, Grid::kSamples, box, i, j, dot, [] { return Sum{0}; },
+          &gradient);
     }
   }
   const BoxGradient<Sum> total = {

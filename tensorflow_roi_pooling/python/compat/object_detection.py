@@ -1,0 +1,110 @@
+"""The crops of the Object Detection API's `spatial_transform_ops`, each as one op.
+
+All take `[N, R, 4]` boxes, as `(y1, x1, y2, x2)`, where 0 and 1 are the centres of the first and
+last cells of the box's map. They return `[N, R, height, width, C]`, and boxes get a gradient.
+`box_levels` is `[N, R]`, each box's place in the list of maps, or None for the first.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tensorflow_roi_pooling.python.compat.grouped import grouped_boxes
+from tensorflow_roi_pooling.python.ops import arguments, crops
+from tensorflow_roi_pooling.python.ops.public import public
+from tensorflow_roi_pooling.python.spec import Boxes
+
+_ALIGN = "object_detection.multilevel_roi_align"
+_public = public("tensorflow_roi_pooling.compat.object_detection")
+
+
+@_public
+def multilevel_roi_align(
+    features: Sequence[Any],
+    boxes: Any,
+    box_levels: Any,
+    output_size: Any,
+    num_samples_per_cell_y: int = 1,
+    num_samples_per_cell_x: int = 1,
+    align_corners: bool = False,
+    extrapolation_value: float = 0.0,
+    scope: str | None = None,
+) -> tf.Tensor:
+    """Averages bilinear samples in each bin, on 1 to 8 maps of any sizes, in their dtype.
+
+    Cells off the map hold `extrapolation_value`. With `align_corners` the first and last samples
+    lie on the box's corners, and otherwise half a step inside them.
+    """
+    spec, size = crops.make_spec(
+        _ALIGN,
+        output_size,
+        sampling_ratio=_samples("num_samples_per_cell_y", num_samples_per_cell_y),
+        sampling_ratio_x=_samples("num_samples_per_cell_x", num_samples_per_cell_x),
+        align_corners=align_corners,
+        extrapolation_value=extrapolation_value,
+        box_gradients=True,
+    )
+    given = Boxes(grouped_boxes(_ALIGN, boxes), levels=box_levels)
+    return crops.crop(spec, size, _maps(_ALIGN, features), given, None, name=scope)
+
+
+@_public
+def multilevel_matmul_crop_and_resize(
+    images: Sequence[Any],
+    boxes: Any,
+    box_levels: Any,
+    crop_size: Any,
+    extrapolation_value: float = 0.0,
+    scope: str | None = None,
+) -> tf.Tensor:
+    """`multilevel_roi_align` with aligned corners and one sample a bin."""
+    return multilevel_roi_align(
+        images, boxes, box_levels, crop_size, 1, 1, True, extrapolation_value, scope
+    )
+
+
+@_public
+def matmul_crop_and_resize(
+    image: Any,
+    boxes: Any,
+    crop_size: Any,
+    extrapolation_value: float = 0.0,
+    scope: str | None = None,
+) -> tf.Tensor:
+    """`multilevel_matmul_crop_and_resize` on one map."""
+    return multilevel_matmul_crop_and_resize(
+        [image], boxes, None, crop_size, extrapolation_value, scope
+    )
+
+
+@_public
+def multilevel_native_crop_and_resize(
+    images: Sequence[Any], boxes: Any, box_levels: Any, crop_size: Any, scope: str | None = None
+) -> tf.Tensor:
+    """A bilinear `crop_and_resize` of each box on its own map, in float32."""
+    spec, size = crops.make_spec(crops.METHOD, crop_size, box_gradients=True)
+    given = Boxes(grouped_boxes(crops.METHOD, boxes), levels=box_levels)
+    return crops.crop(spec, size, _maps(crops.METHOD, images), given, tf.float32, name=scope)
+
+
+@_public
+def native_crop_and_resize(
+    image: Any, boxes: Any, crop_size: Any, scope: str | None = None
+) -> tf.Tensor:
+    """`multilevel_native_crop_and_resize` on one map."""
+    return multilevel_native_crop_and_resize([image], boxes, None, crop_size, scope)
+
+
+def _samples(name: str, value: Any) -> int:
+    return arguments.check_integer(_ALIGN, name, value, 1, arguments.MAX_SAMPLING_RATIO)
+
+
+def _maps(method: str, maps: Any) -> Sequence[Any]:
+    if not isinstance(maps, (list, tuple)):
+        raise TypeError(f"{method}: features must be a list of maps, got {type(maps).__name__}")
+    if not 1 <= len(maps) <= arguments.MAX_MAPS:
+        raise ValueError(
+            f"{method}: features must hold 1 to {arguments.MAX_MAPS} maps, got {len(maps)}"
+        )
+    return maps

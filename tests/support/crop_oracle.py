@@ -1,0 +1,117 @@
+"""The crops in plain NumPy, as a matrix of weights for each axis, with no code from the library.
+
+`evaluate` takes the name of a row in the table of methods, finite maps, and `[K, 5]` boxes of
+image, y1, x1, y2, x2. Its keywords are the raw ops' attributes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+CROP = "crop_and_resize"
+OBJECT_DETECTION = "object_detection.multilevel_roi_align"
+MODEL_GARDEN = "model_garden.multilevel_crop_and_resize"
+
+f32 = np.float32
+
+
+class Results(NamedTuple):
+    output: np.ndarray
+    grad_maps: list
+    grad_boxes: np.ndarray
+    is_smooth: np.ndarray
+    """False for a box with a sample so near a cell that rounding could change its gradient."""
+
+
+class _Axis(NamedTuple):
+    """Each is `[bins, cells]`."""
+
+    weights: np.ndarray
+    slopes: tuple  # The derivatives of bilinear weights to the two corners.
+    is_smooth: bool
+
+
+def evaluate(method, maps, boxes, upstream, output_size, levels=None, **options):
+    maps = [np.asarray(tensor).astype(np.float64) for tensor in maps]
+    boxes, bins = np.asarray(boxes, f32), np.broadcast_to(output_size, 2)
+    output = np.zeros((len(boxes), *bins, maps[0].shape[3]))
+    upstream = np.zeros(output.shape) if upstream is None else np.asarray(upstream, np.float64)
+    results = Results(
+        output, [np.zeros(m.shape) for m in maps], np.zeros(boxes.shape), np.ones(len(boxes), bool)
+    )
+    value = options.get("extrapolation_value", 0.0)
+    for k, (image, *box) in enumerate(boxes):
+        if image == -1 or (levels is not None and levels[k] == -1):
+            continue
+        if image not in range(len(maps[0])) or not np.all(np.isfinite(box)):
+            output[k] = np.nan
+            continue
+        level = _level(box, **options) if levels is None else levels[k]
+        axes = [(method, axis, box[axis::2], bins[axis], maps, level) for axis in (0, 1)]
+        y, x = (_axis(*axis, **options) for axis in axes)
+        # The weight that no cell has goes to the extrapolation value.
+        plane = maps[level][int(image)] - value
+        output[k] = _apply(y.weights, x.weights, plane) + value
+        results.grad_maps[level][int(image)] += _apply(y.weights.T, x.weights.T, upstream[k])
+        y, x = (_axis(*axis, **options | {"nearest": False, "of_boxes": True}) for axis in axes)
+        pairs = [p for n in (0, 1) for p in ((y.slopes[n], x.weights), (y.weights, x.slopes[n]))]
+        results.grad_boxes[k, 1:] = [np.vdot(upstream[k], _apply(*p, plane)) for p in pairs]
+        results.is_smooth[k] = y.is_smooth and x.is_smooth
+    return results
+
+
+def _apply(down, across, plane):
+    return across @ np.tensordot(down, plane, 1)
+
+
+def _level(box, strides=(1,), **_):
+    area = (box[2] - box[0]) * (box[3] - box[1])
+    if not area > 0:
+        return 0
+    level = np.floor(np.log2(np.sqrt(area) / 224)) + 4 - np.log2(strides[0])
+    return int(np.clip(level, 0, len(strides) - 1))
+
+
+def _axis(method, axis, corners, bins, maps, level, **options):
+    size = maps[level].shape[1 + axis]
+    samples = options.get("sampling_ratio", 1)
+    samples = options.get("sampling_ratio_x", samples) if axis else samples
+    count = bins * samples
+    if method == CROP or options.get("align_corners"):
+        places = np.arange(count) / (count - 1) if count > 1 else np.array([0.5])
+    else:
+        places = (np.arange(count) + options.get("sample_offset", 0.5)) / count
+    scale = 1 / options["strides"][level] if method == MODEL_GARDEN else size - 1
+    first, second = corners
+    if method != CROP:
+        positions = (float(first) + places * (float(second) - float(first))) * scale
+    elif count > 1:
+        step = ((second - first) * f32(scale)) / f32(count - 1)
+        if options.get("of_boxes"):  # TensorFlow's gradient to the boxes rounds in its own way.
+            step = (second - first) * (f32(scale) / f32(count - 1))
+        positions = first * f32(scale) + np.arange(count, dtype=f32) * step
+    else:
+        positions = f32([0.5 * float(first + second) * scale])
+    positions = positions.astype(np.float64)
+
+    low, inside = np.floor(positions), np.ones(count)
+    high = low + 1
+    if method == CROP:
+        high, inside = np.ceil(positions), (positions >= 0) & (positions <= size - 1)
+    elif method == MODEL_GARDEN:
+        last = maps[0].shape[1 + axis] / 2**level - 1
+        low = np.minimum(np.maximum(low, 0), last)
+        high = np.minimum(low + 1, last)
+
+    def at(cells):
+        return (np.trunc(cells)[:, None] == np.arange(size)) * 1.0 * inside[:, None]
+
+    def by_bin(matrix):
+        return matrix.reshape(bins, samples, size).mean(axis=1)
+
+    slope = at(high) - at(low)
+    bilinear = by_bin(at(low) + (positions - low)[:, None] * slope)
+    weights = at(np.floor(positions + 0.5)) if options.get("nearest") else bilinear
+    slopes = tuple(by_bin(slope * scale * share[:, None]) for share in (1 - places, places))
+    is_smooth = method == CROP or np.all(np.abs(positions - np.round(positions)) > 1e-4)
+    return _Axis(weights, slopes, is_smooth)
