@@ -24,7 +24,7 @@ METHODS = [
     "object_detection.multilevel_roi_align",
     "model_garden.multilevel_crop_and_resize",
 ]
-DTYPES = ["float16", "bfloat16", "float32", "float64"]
+DTYPES = ["float16", "bfloat16", "float32", "float64", "uint8"]
 _MAX_MAPS = 8
 _MAX_UINT16_CELLS = 65535
 _Task = ctypes.CFUNCTYPE(None, c_void_p, c_int32)

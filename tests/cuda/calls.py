@@ -47,6 +47,7 @@ class Call:
     boxes: np.ndarray
     shift: int = 0
     short_winners: bool = False
+    levels: np.ndarray | None = None
 
     @property
     def is_maximum(self):
@@ -60,7 +61,8 @@ class Call:
 
     def forward(self, trains=False):
         """The output and, if it `trains` a maximum, the winners."""
-        output = self._result(self.output_shape, self.maps[0].dtype)
+        dtype = self.maps[0].dtype
+        output = self._result(self.output_shape, np.float32 if dtype == np.uint8 else dtype)
         winner_type = np.uint16 if self.short_winners else np.int32
         keeps = trains and self.is_maximum
         winners = self._result(self.output_shape, winner_type) if keeps else None
@@ -94,6 +96,12 @@ class Call:
             strides=tuple(keywords.get("strides", ())),
             canonical_size=keywords.get("canonical_size", 224),
             canonical_level=keywords.get("canonical_level", 4),
+            box_format=keywords.get("box_format") == "yxyx",
+            nearest=keywords.get("nearest", False),
+            extrapolation_value=keywords.get("extrapolation_value", 0),
+            align_corners=keywords.get("align_corners", False),
+            sample_offset=keywords.get("sample_offset", 0.5),
+            sampling_ratio_x=keywords.get("sampling_ratio_x", 0),
         )
         return core.Problem(
             options=options,
@@ -115,6 +123,9 @@ class Call:
     def _run(self, name, *tensors):
         boxes = Tensor(self.boxes)
         problem = self.problem(boxes.address)
+        if self.levels is not None:
+            levels = Tensor(self.levels.astype(np.int32))
+            problem.level_source, problem.levels = 1, levels.address
         size = core.load().workspace_bytes(problem)
         workspace = Tensor(np.full(size, 0xA5, np.uint8))
         device = core.Device(is_cuda=True, workspace=workspace.address, workspace_bytes=size)

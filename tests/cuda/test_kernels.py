@@ -1,5 +1,6 @@
 """Every CUDA kernel is forced onto every call that it can run."""
 
+import dataclasses
 import functools
 import itertools
 
@@ -105,3 +106,14 @@ def test_a_small_gpu_keeps_twelve_warps(variant, shape, gpu, most_blocks, reserv
     by_memory = calls.LIMITS[gpu][2] // (-(-launch.shared_bytes // 256) * 256 + reserved)
     blocks = min(most_blocks, by_memory, 65536 // launch.registers)
     assert blocks * launch.threads >= 12 * 32
+
+
+@pytest.mark.parametrize("shape", hard_calls.SHAPES)
+@pytest.mark.parametrize("variant", ["align", "multilevel"])
+def test_the_gradient_to_the_boxes_is_the_cpu_s(variant, shape):
+    call, upstream, _ = hard_calls.make(variant, shape)
+    upstream, *maps = (np.where(np.isfinite(a), a, np.ones_like(a)) for a in (upstream, *call.maps))
+    call, expected = dataclasses.replace(call, maps=maps), np.empty_like(call.boxes)
+    addresses = [each.ctypes.data for each in maps], upstream.ctypes.data, expected.ctypes.data
+    core.load().run("box_backward", call.problem(call.boxes.ctypes.data), core.Device(), *addresses)
+    assert_close(call.box_backward(upstream), expected)

@@ -113,5 +113,6 @@ def _axis(method, axis, corners, bins, maps, level, **options):
     bilinear = by_bin(at(low) + (positions - low)[:, None] * slope)
     weights = at(np.floor(positions + 0.5)) if options.get("nearest") else bilinear
     slopes = tuple(by_bin(slope * scale * share[:, None]) for share in (1 - places, places))
-    is_smooth = method == CROP or np.all(np.abs(positions - np.round(positions)) > 1e-4)
+    is_exact = method == CROP or scale == 0
+    is_smooth = is_exact or np.all(np.abs(positions - np.round(positions)) > 1e-4)
     return _Axis(weights, slopes, is_smooth)

@@ -40,7 +40,8 @@ bool PreferLargeBinForward(const Call& call) {
 }
 
 bool PreferOneSampleForward(const Call& call) {
-  return call.plan.channels <= kOneSampleMostChannels;
+  return call.plan.channels <= kOneSampleMostChannels ||
+         call.dtype == TF_ROI_UINT8;
 }
 
 bool PreferPoolForward(const Call& call) {
@@ -175,10 +176,16 @@ int ReportFailure(cudaError_t status, const Reporter& reporter) {
 int Version() { return CUDART_VERSION; }
 
 int Run(const Call& given, const Reporter& reporter) {
-  TF_ROI_REQUIRE(reporter, given.plan.grid != Grid::kPoints,
-                 "no CUDA kernel serves the crops");
   Call call = given;
   if (call.pass == Pass::kBackward) {
+    // A warp counts the bins of 32 boxes in 31 bits, with room to round up.
+    TF_ROI_REQUIRE(
+        reporter,
+        int64_t{Min(call.plan.num_boxes, kWarp)} * call.plan.bins() <=
+            INT32_MAX - (1 << 20),
+        "%d crops of %d x %d are too large for one gradient on a GPU. Take "
+        "fewer in each call",
+        call.plan.num_boxes, call.plan.bins_y, call.plan.bins_x);
     const int64_t needed = WorkspaceBytes(call.plan, call.dtype);
     TF_ROI_REQUIRE(reporter,
                    call.device.workspace_bytes >= needed &&

@@ -49,8 +49,8 @@ class BinList {
             if (threadIdx.x < count) {
               const auto [overlap, rank] = item(threadIdx.x);
               const Tile tile = task.tile;
-              Box box = {overlap.y.axis(plan.heights[tile.map]),
-                         overlap.x.axis(plan.widths[tile.map])};
+              const Rect map = WholeMap(plan, Rule::kGrid, tile);
+              Box box = {overlap.y.axis(map.y.end), overlap.x.axis(map.x.end)};
               if constexpr (kRotated) box.rotation = overlap.rotation;
               const int32_t i = overlap.y.first_bin + rank / overlap.columns;
               const int32_t j = overlap.x.first_bin + rank % overlap.columns;

@@ -1,7 +1,8 @@
 // The gradient to the boxes.
 //
-// A block is one box. Warps share out its bins and lanes its channels; the
-// gradient is linear, so their parts are added once, in a fixed order.
+// A block is one box: x runs over channels, as far as there are any, and y over
+// bins. The gradient is linear, so the threads' parts are added once, in a
+// fixed order.
 
 #include "tensorflow_roi_pooling/cc/core/box_gradient.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
@@ -15,10 +16,11 @@ constexpr int kWarps = 8;
 template <class Sum>
 TF_ROI_DEVICE Sum SumOverBlock(Sum value) {
   __shared__ Sum parts[kWarps];
+  const uint32_t thread = threadIdx.y * blockDim.x + threadIdx.x;
   for (int step = kWarp / 2; step > 0; step /= 2) {
     value += __shfl_down_sync(kAllLanes, value, step);
   }
-  if (threadIdx.x == 0) parts[threadIdx.y] = value;
+  if (thread % kWarp == 0) parts[thread / kWarp] = value;
   __syncthreads();
   value = 0;
   for (Sum part : parts) value += part;
@@ -26,34 +28,41 @@ TF_ROI_DEVICE Sum SumOverBlock(Sum value) {
   return value;
 }
 
-template <class T, int N>
+template <class T, int N, Grid kGrid>
 __global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Call call) {
   using Sum = SumOf<T>;
   const Plan& plan = call.plan;
   const int32_t row = blockIdx.x;
-  const Box box = ReadBox(plan, Grid::kSamples, row);
+  const Box box = ReadBox(plan, kGrid, row);
   BoxGradient<Sum> gradient;
   if (box.image >= 0) {
     const T* map = static_cast<const T*>(call.maps[box.map]) +
                    plan.ImageOffset(box.map, box.image);
-    for (int32_t bin = threadIdx.y; bin < plan.bins(); bin += kWarps) {
+    TF_ROI_NO_UNROLL
+    for (int32_t bin = threadIdx.y; bin < plan.bins(); bin += blockDim.y) {
       const int32_t i = bin / plan.bins_x, j = bin % plan.bins_x;
       const T* upstream =
           static_cast<const T*>(call.grad_output) + plan.BinOffset(row, i, j);
-      const auto dot = [&](int32_t y, int32_t x) {
-        const T* cell = map + (int64_t{y} * box.x.size + x) * plan.channels;
+      // The upstream gradient times load(c), over this thread's channels.
+      const auto weigh = [&](auto load) {
         Sum sum = 0;
         TF_ROI_NO_UNROLL
-        for (int32_t c = threadIdx.x * N; c < plan.channels; c += kWarp * N) {
-          const auto a = Pack<T, N>::Load(upstream + c);
-          const auto b = Pack<T, N>::Load(cell + c);
+        for (int32_t c = threadIdx.x * N; c < plan.channels;
+             c += blockDim.x * N) {
+          const Pack<T, N> a = Pack<T, N>::Load(upstream + c), b = load(c);
           TF_ROI_UNROLL(n, N) sum = Fma(a[n], b[n], sum);
         }
         return sum;
       };
-      AddBinGradient(
-          plan, Grid::kSamples, box, i, j, dot, [] { return Sum{0}; },
-          &gradient);
+      const auto dot = [&](int32_t y, int32_t x) {
+        const T* cell =
+            map + (int64_t{y} * RowCells(plan, kGrid, box) + x) * plan.channels;
+        return weigh([&](int32_t c) { return Pack<T, N>::Load(cell + c); });
+      };
+      const auto total = [&] {
+        return weigh([](int32_t) { return Pack<T, N>::Filled(1); });
+      };
+      AddBinGradient(plan, kGrid, box, i, j, dot, total, &gradient);
     }
   }
   const BoxGradient<Sum> total = {
@@ -67,15 +76,21 @@ __global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Call call) {
 }  // namespace
 
 bool CanRunBoxBackward(const Call& call) {
-  const Plan& plan = call.plan;
-  return plan.grid == Grid::kSamples && !plan.maximum &&
-         !plan.position_sensitive;
+  return IsPlainSampledMean(call.plan);
 }
 
 cudaError_t BoxBackward(const Call& call) {
+  const Plan& plan = call.plan;
   return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
-    return Launch(BoxKernel<typename decltype(pack)::type, pack.size>,
-                  {dim3(call.plan.num_boxes), dim3(kWarp, kWarps)}, call);
+    using T = typename decltype(pack)::type;
+    constexpr int N = pack.size;
+    // Each lane repeats its bin's geometry, so it takes at least two packs.
+    int32_t lanes = kWarp;
+    while (lanes > 1 && 2 * lanes > plan.channels / N) lanes /= 2;
+    return Launch(plan.grid == Grid::kPoints ? BoxKernel<T, N, Grid::kPoints>
+                                             : BoxKernel<T, N, Grid::kSamples>,
+                  {dim3(plan.num_boxes), dim3(lanes, kWarp * kWarps / lanes)},
+                  call);
   });
 }
 

@@ -38,7 +38,7 @@ struct SampledAxis : AxisOverTile {
 
   // Finds the bin and the sample at a place. The sample's cell counts from the
   // one before the tile, and is outside if the sample misses the tile.
-  template <bool kOneSample>
+  template <Grid kGrid, bool kOneSample>
   TF_ROI_DEVICE Point Find(const Plan& plan, int32_t size, Range cells,
                            uint32_t place, int32_t* bin) const {
     const Axis whole = {start, bin_size, kOneSample ? 1.0f : samples, size};
@@ -48,13 +48,13 @@ struct SampledAxis : AxisOverTile {
         kOneSample ? Range{0, 1} : SampleWindow(plan, whole, *bin, cells);
     const int32_t sample =
         window.begin + (kOneSample ? 0 : place - steps * per_bin);
-    const Point point = LocateSample(whole, *bin, sample);
+    const Point point = LocateSample(plan, kGrid, whole, *bin, sample);
     const int32_t cell = point.cell - cells.begin + 1;
     return {place < places && sample < window.end && point.inside() &&
                     uint32_t(cell) <= kSide
                 ? cell
                 : -1,
-            point.fraction};
+            point.fraction, point.on_map};
   }
 };
 
@@ -101,7 +101,7 @@ class SharedTile {
     Sum corners[4][N];
     TF_ROI_UNROLL(row, 2)
       TF_ROI_UNROLL(c, N) {
-        corners[2 * row][c] = (Sum{1} - x.fraction) * rows[row][c];
+        corners[2 * row][c] = (Sum{x.on_map} - x.fraction) * rows[row][c];
         corners[2 * row + 1][c] =
             x.fraction != 0 ? x.fraction * rows[row][c] : 0;
       }
@@ -151,23 +151,23 @@ class SharedTile {
 };
 
 // The whole warp calls this. A lane that `has_run` adds that run of samples.
-template <class T, int N, bool kOneSample>
+template <class T, int N, Grid kGrid, bool kOneSample>
 TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
                            bool has_run, const Overlap& overlap, uint32_t run,
                            const SharedTile<SumOf<T>, N>& sums) {
   using Sum = SumOf<T>;
   const Plan& plan = call.plan;
   int32_t i, j;
-  const Point x = overlap.x.Find<kOneSample>(
-      plan, plan.widths[tile.map], tile.cells.x, run % overlap.x.places, &j);
+  const Rect map = WholeMap(plan, kGrid, tile);
+  const Point x = overlap.x.Find<kGrid, kOneSample>(
+      plan, map.x.end, tile.cells.x, run % overlap.x.places, &j);
   const T* const column = static_cast<const T*>(call.grad_output) +
                           plan.BinOffset(overlap.row, 0, j) + slice.first;
   Point ys[kRun];
   Pack<T, 1> gradients[kRun][N] = {};
   TF_ROI_UNROLL(k, kRun) {
-    ys[k] =
-        overlap.y.Find<kOneSample>(plan, plan.heights[tile.map], tile.cells.y,
-                                   run / overlap.x.places * kRun + k, &i);
+    ys[k] = overlap.y.Find<kGrid, kOneSample>(
+        plan, map.y.end, tile.cells.y, run / overlap.x.places * kRun + k, &i);
     if (!has_run || !x.inside()) ys[k].cell = -1;
     const T* const bin = column + int64_t{i * plan.bins_x} * plan.channels;
     TF_ROI_UNROLL(c, N) {
@@ -183,8 +183,8 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
   TF_ROI_UNROLL(k, kRun) {
     const Point y = ys[k];
     TF_ROI_UNROLL(c, N) {
-      rows[0][c] =
-          Fma(share * (Sum{1} - y.fraction), gradients[k][c][0], rows[0][c]);
+      rows[0][c] = Fma(share * (Sum{y.on_map} - y.fraction), gradients[k][c][0],
+                       rows[0][c]);
       if (y.fraction != 0)
         rows[1][c] = Fma(share * y.fraction, gradients[k][c][0], rows[1][c]);
     }
@@ -199,7 +199,7 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
   }
 }
 
-template <class T, int N, bool kOneSample>
+template <class T, int N, Grid kGrid, bool kOneSample>
 __global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
     FewChannelKernel(const Call call, const Schedule schedule) {
   using Sums = SharedTile<SumOf<T>, N>;
@@ -212,8 +212,8 @@ __global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
                        Min<int32_t>(plan.channels - task.slice * N, N)};
   const Sums sums(shared);
   const auto describe = [&](int32_t row, Overlap* overlap) {
-    const Box box = ReadBox(plan, Grid::kSamples, row);
-    const Rect bins = BinsOver(Grid::kSamples, box, AllBins(plan), tile);
+    const Box box = ReadBox(plan, kGrid, row);
+    const Rect bins = BinsOver(kGrid, box, AllBins(plan), tile);
     const auto y = SampledAxis::Of(plan, box.y, bins.y, tile.cells.y);
     const auto x = SampledAxis::Of(plan, box.x, bins.x, tile.cells.x);
     *overlap = {y, x, row, 1 / y.samples / x.samples};
@@ -223,8 +223,8 @@ __global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
   const bool done = lister.ForEachRound(
       plan, schedule, task, describe, [&](int32_t count, auto item) {
         const auto [overlap, run] = item(Min<int32_t>(threadIdx.x, count - 1));
-        AddRuns<T, N, kOneSample>(call, tile, slice, threadIdx.x < count,
-                                  overlap, run, sums);
+        AddRuns<T, N, kGrid, kOneSample>(call, tile, slice, threadIdx.x < count,
+                                         overlap, run, sums);
         __syncwarp();
       });
   if (!done) return;
@@ -240,8 +240,8 @@ bool CanRunFewChannelBackward(const Call& call) {
   const Plan& plan = call.plan;
   // A warp counts the samples of 32 boxes in 31 bits. Adaptive samples lie over
   // half a cell apart, unless there is one to a bin.
-  return plan.grid == Grid::kSamples && !plan.maximum &&
-         !plan.position_sensitive &&
+  return IsPlainSampledMean(plan) &&
+         (plan.grid == Grid::kSamples || plan.sampling_ratio == 1) &&
          int64_t{plan.bins()} * plan.sampling_ratio * plan.sampling_ratio <=
              1 << 25;
 }
@@ -261,8 +261,11 @@ cudaError_t FewChannelBackward(const Call& call) {
     task.unit = WorkUnit::kSample;
     task.least_piece_work = kLeastPieceSamples;
     return Schedule(call, task)
-        .Run(plan.sampling_ratio == 1 ? FewChannelKernel<T, N, true>
-                                      : FewChannelKernel<T, N, false>,
+        .Run(plan.grid == Grid::kPoints
+                 ? FewChannelKernel<T, N, Grid::kPoints, true>
+             : plan.sampling_ratio == 1
+                 ? FewChannelKernel<T, N, Grid::kSamples, true>
+                 : FewChannelKernel<T, N, Grid::kSamples, false>,
              call);
   });
 }

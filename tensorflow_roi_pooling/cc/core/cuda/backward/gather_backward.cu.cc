@@ -126,6 +126,8 @@ template <class T, int N, bool kPacked>
 cudaError_t GatherChannels(const Call& call) {
   using Sum = SumOf<T>;
   const Plan& plan = call.plan;
+  if (plan.grid == Grid::kPoints)
+    return Gather<T, kPacked, MeanRule<Sum, N, Grid::kPoints>>(call);
   if (plan.grid == Grid::kRotatedSamples)
     return Gather<T, kPacked, MeanRule<Sum, N, Grid::kRotatedSamples>>(call);
   if (!plan.maximum)
@@ -141,9 +143,9 @@ cudaError_t GatherChannels(const Call& call) {
 
 bool CanRunGatherBackward(const Call& call) {
   const Plan& plan = call.plan;
-  const bool rotated = plan.grid == Grid::kRotatedSamples;
-  if (plan.position_sensitive) return !plan.maximum && !rotated;
-  return plan.maximum ? !rotated : plan.grid != Grid::kCells;
+  const bool plain = plan.grid == Grid::kCells || plan.grid == Grid::kSamples;
+  if (plan.position_sensitive) return !plan.maximum && plain;
+  return plan.maximum ? plain : plan.grid != Grid::kCells;
 }
 
 cudaError_t GatherBackward(const Call& call) {

@@ -91,7 +91,7 @@ class Product {
   static constexpr bool kHalf = std::is_same_v<T, __half>;
   // They hold 22 and 24 bits of a weight.
   static constexpr int kParts = kHalf ? 2 : 3;
-  // Keeps small weights from underflowing. None is over 1.
+  // Keeps small weights from underflowing. Only Border::kExtend has any over 1.
   static constexpr float kScale = kHalf ? 0x1p15f : 1.0f;
 
   TF_ROI_DEVICE static int32_t group() { return threadIdx.x % kWarp / 4; }
@@ -109,7 +109,8 @@ class Product {
     uint32_t weights[2][kParts][2];
     TF_ROI_UNROLL(half, 2) SplitWeights(list, entries, half, weights[half]);
     // A weight of 0 would carry a NaN or an infinity to the whole tile.
-    if (!__all_sync(kAllLanes, AreFinite(bins))) return AddEach(list, entries);
+    if (!__all_sync(kAllLanes, AreFinite(bins) && AreFinite(weights)))
+      return AddEach(list, entries);
 
     TF_ROI_UNROLL(n, Channels::kWords) {
       // Two bins to a word, instead of two channels.
@@ -175,6 +176,15 @@ class Product {
 #else
     return false;
 #endif
+  }
+
+  // Whether no weight has overflowed float16, which sets all of an exponent.
+  TF_ROI_DEVICE static bool AreFinite(const uint32_t (&weights)[2][kParts][2]) {
+    if (!kHalf || Rule::kGrid != Grid::kPoints) return true;
+    uint32_t carries = 0;
+    TF_ROI_UNROLL(k, 4)
+      carries |= (weights[k / 2][0][k % 2] & 0x7c007c00) + 0x04000400;
+    return (carries & 0x80008000) == 0;
   }
 
   TF_ROI_DEVICE void AddEach(const BinList<Rule>& list, Range entries) {
@@ -277,6 +287,7 @@ cudaError_t Multiply(const Call& call) {
 
 template <class T>
 cudaError_t Multiply(const Call& call) {
+  if (call.plan.grid == Grid::kPoints) return Multiply<T, Grid::kPoints>(call);
   return call.plan.grid == Grid::kSamples
              ? Multiply<T, Grid::kSamples>(call)
              : Multiply<T, Grid::kRotatedSamples>(call);

@@ -53,11 +53,11 @@ struct SideWeights {
       const Range window = SampleWindow(plan, axis, bin, side);
       TF_ROI_NO_UNROLL
       for (int32_t sample = window.begin; sample < window.end; ++sample) {
-        const Point point = LocateSample(axis, bin, sample);
+        const Point point = LocateSample(plan, grid, axis, bin, sample);
         if (!point.inside()) continue;
         const int32_t near = point.cell - side.begin;
         TF_ROI_UNROLL(k, kTileSide) {
-          if (near == k) weights[k] += Sum{1} - point.fraction;
+          if (near == k) weights[k] += Sum{point.on_map} - point.fraction;
           if (near == k - 1) weights[k] += point.fraction;
         }
       }

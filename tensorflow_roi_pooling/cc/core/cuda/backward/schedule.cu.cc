@@ -29,7 +29,7 @@ int32_t BlocksAtOnce(const TfRoiGpuLimits& gpu, const TaskShape& shape) {
 // way to keep the workspace smaller than the op's own tensors.
 int64_t WorkspaceBytes(const Plan& plan, int32_t dtype) {
   if (plan.num_boxes <= kWarp &&
-      plan.num_boxes * plan.bins() < kLeastIndexedBins)
+      int64_t{plan.num_boxes} * plan.bins() < kLeastIndexedBins)
     return 0;
   const double element_bytes = ElementBytes(dtype);
   const double output = plan.BinOffset(plan.num_boxes, 0, 0) * element_bytes;
@@ -73,12 +73,12 @@ Schedule::Schedule(const Call& call, const TaskShape& shape)
 
 cudaError_t Schedule::LaunchPreparation(const Call& call) const {
   if (!index_.is_attached()) return cudaSuccess;
-  const Grid grid = call.plan.grid;
-  return Launch(grid == Grid::kCells     ? PrepareKernel<Grid::kCells>
-                : grid == Grid::kSamples ? PrepareKernel<Grid::kSamples>
-                                         : PrepareKernel<Grid::kRotatedSamples>,
-                {dim3(work_.runs() + index_.parts()), dim3(TileWork::kThreads)},
-                call, *this);
+  return ForGrid(call.plan.grid, [&](auto grid) {
+    return Launch(
+        PrepareKernel<decltype(grid)::value>,
+        {dim3(work_.runs() + index_.parts()), dim3(TileWork::kThreads)}, call,
+        *this);
+  });
 }
 
 }  // namespace tf_roi::cuda

@@ -21,15 +21,15 @@ TF_ROI_DEVICE Range SearchBins(Range bins, Before before, Begun begun) {
 }
 
 // The bins of a sampled axis whose samples span some of `interval`.
-TF_ROI_DEVICE Range BinsAcross(const Axis& axis, Range bins,
+TF_ROI_DEVICE Range BinsAcross(Grid grid, const Axis& axis, Range bins,
                                Interval interval) {
   if (axis.samples == 0) return {};
   // Negation is exact, so a mirrored box can be searched as an ordinary one.
   const float sign = axis.bin_size < 0 ? -1.0f : 1.0f;
   const Interval wanted = Between(sign * interval.low, sign * interval.high);
   const Axis rising = {sign * axis.start, sign * axis.bin_size, axis.samples};
-  const float first = SampleOffset(rising, 0.0f);
-  const float last = SampleOffset(rising, rising.samples - 1.0f);
+  const float first = SampleOffset(rising, 0.0f, grid);
+  const float last = SampleOffset(rising, rising.samples - 1.0f, grid);
   return SearchBins(
       bins,
       [&](int32_t bin) { return BinStart(rising, bin) + last < wanted.low; },
@@ -39,8 +39,12 @@ TF_ROI_DEVICE Range BinsAcross(const Axis& axis, Range bins,
 }
 
 TF_ROI_DEVICE Range BinsOver(Grid grid, const Axis& axis, Range bins,
-                             Range cells) {
-  if (grid == Grid::kSamples) return BinsAcross(axis, bins, Reach(cells));
+                             Range cells, bool unbounded) {
+  if (grid != Grid::kCells) {
+    return BinsAcross(
+        grid, axis, bins,
+        unbounded ? UnboundedReach(cells, axis.size) : Reach(cells));
+  }
   return SearchBins(
       bins,
       [&](int32_t bin) {
@@ -56,13 +60,21 @@ TF_ROI_DEVICE Rect BinsOver(Grid grid, const Box& box, const Rect& bins,
                             const Tile& tile) {
   if (box.image != tile.image || box.map != tile.map) return {};
   if (grid != Grid::kRotatedSamples) {
-    return {BinsOver(grid, box.y, bins.y, tile.cells.y),
-            BinsOver(grid, box.x, bins.x, tile.cells.x)};
+    const bool unbounded = IsUnbounded(grid, box);
+    return {BinsOver(grid, box.y, bins.y, tile.cells.y, unbounded),
+            BinsOver(grid, box.x, bins.x, tile.cells.x, unbounded)};
   }
   const Rotation& r = box.rotation;
   const Target target(r, tile.cells);
-  return {BinsAcross(box.y, bins.y, target.Along(r.cos, r.sin)),
-          BinsAcross(box.x, bins.x, target.Along(-r.sin, r.cos))};
+  return {BinsAcross(grid, box.y, bins.y, target.Along(r.cos, r.sin)),
+          BinsAcross(grid, box.x, bins.x, target.Along(-r.sin, r.cos))};
+}
+
+// The WholeMap of any box on a tile's map.
+TF_ROI_DEVICE Rect WholeMap(const Plan& plan, Grid grid, const Tile& tile) {
+  const bool points = grid == Grid::kPoints;
+  return {{0, (points ? plan.points.heights : plan.heights)[tile.map]},
+          {0, (points ? plan.points.widths : plan.widths)[tile.map]}};
 }
 
 // An axis of a box and the first of its bins over a tile, in few enough words

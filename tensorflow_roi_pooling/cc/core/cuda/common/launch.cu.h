@@ -81,6 +81,24 @@ cudaError_t ForPack(const Call& call, bool wide, Run run) {
   });
 }
 
+template <Grid kGrid>
+using GridConstant = std::integral_constant<Grid, kGrid>;
+
+// Returns run(GridConstant<grid>{}).
+template <class Run>
+cudaError_t ForGrid(Grid grid, Run run) {
+  switch (grid) {
+    case Grid::kCells:
+      return run(GridConstant<Grid::kCells>{});
+    case Grid::kSamples:
+      return run(GridConstant<Grid::kSamples>{});
+    case Grid::kRotatedSamples:
+      return run(GridConstant<Grid::kRotatedSamples>{});
+    default:
+      return run(GridConstant<Grid::kPoints>{});
+  }
+}
+
 }  // namespace tf_roi::cuda
 
 #endif  // TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_COMMON_LAUNCH_CU_H_

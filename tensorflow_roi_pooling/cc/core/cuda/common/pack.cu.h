@@ -25,7 +25,8 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   static constexpr bool kPaired = sizeof(T) == 2 && N > 1;
   static constexpr int kWords = kPaired ? N / 2 : N;
   using Word = std::conditional_t<kPaired, uint32_t, T>;
-  using Value = std::conditional_t<std::is_integral_v<T>, int32_t, SumOf<T>>;
+  using Value =
+      std::conditional_t<std::is_integral_v<OutputOf<T>>, int32_t, SumOf<T>>;
 
   Word words[kWords];
 
@@ -105,7 +106,9 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   static constexpr int kAccesses = (kBytes + 15) / 16;
   using Bits = std::conditional_t<
       (kBytes > 4), std::conditional_t<kBytes == 8, uint2, uint4>,
-      std::conditional_t<kBytes == 4, unsigned, unsigned short>>;
+      std::conditional_t<
+          kBytes == 4, unsigned,
+          std::conditional_t<kBytes == 2, unsigned short, uint8_t>>>;
   struct Accesses {
     Bits bits[kAccesses];
   };

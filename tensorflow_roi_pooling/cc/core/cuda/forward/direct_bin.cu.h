@@ -25,13 +25,18 @@ class DirectBin {
                plan_.ImageOffset(box.map, box.image) +
                plan_.FirstChannel(i, j) + channel * plan_.channel_step()) {}
 
-  TF_ROI_DEVICE Pack<T, N> Mean() const {
+  TF_ROI_DEVICE Pack<OutputOf<T>, N> Mean() const {
     Sum sums[N] = {};
+    if (grid_ == Grid::kPoints && Extrapolates(plan_)) {
+      const Sum rest = Extrapolation<Sum>(plan_, ShareOnMap(plan_, box_.y, i_),
+                                          ShareOnMap(plan_, box_.x, j_));
+      TF_ROI_UNROLL(n, N) sums[n] = rest;
+    }
     ForEachCell<Sum>(plan_, grid_, false, box_, i_, j_, WholeMap(box_),
                      [&](int32_t y, int32_t x, Sum weight, int32_t) {
                        Add(y, x, weight, sums);
                      });
-    return Pack<T, N>::Of(sums);
+    return Pack<OutputOf<T>, N>::Of(sums);
   }
 
   // The value of the given winners.
@@ -84,7 +89,8 @@ class DirectBin {
  private:
   TF_ROI_DEVICE Pack<T, N> Load(int32_t y, int32_t x) const {
     return Pack<T, N>::Load(cells_ +
-                            (int64_t{y} * box_.x.size + x) * plan_.channels);
+                            (int64_t{y} * RowCells(plan_, grid_, box_) + x) *
+                                plan_.channels);
   }
 
   TF_ROI_DEVICE void Add(int32_t y, int32_t x, Sum weight, Sum* sums) const {

@@ -33,12 +33,15 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
     for (int32_t c = threadIdx.x * N; c < plan.output_channels;
          c += blockDim.x * N) {
       const int64_t offset = plan.BinOffset(row, i, j) + c;
-      Pack<T, N> result = Pack<T, N>::Filled(select ? 0 : FillValue(box));
+      auto result = Pack<OutputOf<T>, N>::Filled(select ? 0 : FillValue(box));
       int32_t codes[N];
       TF_ROI_UNROLL(n, N) codes[n] = kNoWinner;
       if (box.image >= 0) {
         const DirectBin<T, N> direct(call, kGrid, box, i, j, c);
-        if (kGrid == Grid::kRotatedSamples || !plan.maximum) {
+        if constexpr (kGrid == Grid::kRotatedSamples ||
+                      kGrid == Grid::kPoints) {
+          result = direct.Mean();
+        } else if (!plan.maximum) {
           result = direct.Mean();
         } else if (select) {
           LoadWinners<N>(call, offset, codes);
@@ -47,33 +50,38 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
           result = direct.Maximum(codes);
         }
       }
-      result.Store(static_cast<T*>(call.output) + offset);
+      result.Store(static_cast<OutputOf<T>*>(call.output) + offset);
       if (call.output_winners) StoreWinners<N>(call, offset, codes);
     }
   }
 }
 
+template <class T, int N, Grid kGrid>
+cudaError_t LaunchDirect(const Call& call) {
+  const Plan& plan = call.plan;
+  const int32_t lanes = std::min(plan.output_channels / N, kThreads);
+  const int32_t groups = CeilDiv(plan.bins(), kThreads / lanes);
+  Shape shape;
+  shape.block = dim3(lanes, CeilDiv(plan.bins(), groups));
+  shape.grid = dim3(plan.num_boxes, std::min<int64_t>(groups, kMaxGridY));
+  return Launch(DirectKernel<T, N, kGrid>, shape, call);
+}
+
 }  // namespace
 
 bool CanRunDirectForward(const Call& call) {
-  return !(call.plan.maximum && call.plan.grid == Grid::kRotatedSamples);
+  return !call.plan.maximum || call.plan.grid == Grid::kCells ||
+         call.plan.grid == Grid::kSamples;
 }
 
 cudaError_t DirectForward(const Call& call) {
-  const Plan& plan = call.plan;
+  if (call.dtype == TF_ROI_UINT8)
+    return LaunchDirect<uint8_t, 1, Grid::kPoints>(call);
   return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
-    using T = typename decltype(pack)::type;
-    constexpr int N = pack.size;
-    const int32_t lanes = std::min(plan.output_channels / N, kThreads);
-    const int32_t groups = CeilDiv(plan.bins(), kThreads / lanes);
-    Shape shape;
-    shape.block = dim3(lanes, CeilDiv(plan.bins(), groups));
-    shape.grid = dim3(plan.num_boxes, std::min<int64_t>(groups, kMaxGridY));
-    return Launch(plan.grid == Grid::kCells ? DirectKernel<T, N, Grid::kCells>
-                  : plan.grid == Grid::kSamples
-                      ? DirectKernel<T, N, Grid::kSamples>
-                      : DirectKernel<T, N, Grid::kRotatedSamples>,
-                  shape, call);
+    return ForGrid(call.plan.grid, [&](auto grid) {
+      return LaunchDirect<typename decltype(pack)::type, decltype(pack)::size,
+                          decltype(grid)::value>(call);
+    });
   });
 }
 

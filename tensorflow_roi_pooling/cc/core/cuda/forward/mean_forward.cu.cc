@@ -1,5 +1,5 @@
 // The forward pass of the upright means: average-mode align, on one map or a
-// pyramid, and the position-sensitive ops.
+// pyramid, the crops, and the position-sensitive ops.
 //
 // A block is a patch of one box's bins, for one slice of the channels: x runs
 // over channels and y over the patch's columns. Its first warp lists each
@@ -46,15 +46,15 @@ TF_ROI_DEVICE void PrefetchMap(const Call& call, const Patches& patches,
 
 // Starts to fetch the cells under a block's bins into L2, if it reads most.
 template <class T, int N>
-TF_ROI_DEVICE void PrefetchCells(const Call& call, int32_t row, Rect bins,
-                                 uint32_t thread) {
+TF_ROI_DEVICE void PrefetchCells(const Call& call, Grid grid, int32_t row,
+                                 Rect bins, uint32_t thread) {
   const Plan& plan = call.plan;
-  const Box box = ReadBox(plan, Grid::kSamples, row);
+  const Box box = ReadBox(plan, grid, row);
   if (box.image < 0 ||
       box.y.bin_size * box.x.bin_size > 8 * box.y.samples * box.x.samples)
     return;
   bins.y = ShareRows(box, bins.y);
-  const Rect cells = Footprint(Grid::kSamples, box, bins);
+  const Rect cells = Footprint(grid, box, bins);
   if (bins.empty() || cells.empty()) return;
   const int32_t channel = blockIdx.y * blockDim.x * N;
   const int32_t channels =
@@ -65,12 +65,13 @@ TF_ROI_DEVICE void PrefetchCells(const Call& call, int32_t row, Rect bins,
        n += blockDim.x * blockDim.y - kWarp) {
     const int32_t y = cells.y.begin + n / cells.x.size(),
                   x = cells.x.begin + n % cells.x.size();
-    PrefetchElements<T>(call.maps[box.map],
-                        first + (y * box.x.size + x) * plan.channels, channels);
+    PrefetchElements<T>(
+        call.maps[box.map],
+        first + (y * RowCells(plan, grid, box) + x) * plan.channels, channels);
   }
 }
 
-template <class T, int N>
+template <class T, int N, Grid kGrid>
 __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
     MeanKernel(const Call call, const Patches patches) {
   const Plan& plan = call.plan;
@@ -86,7 +87,9 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
 
   // Only position-sensitive pooling has cells, and it has no wide packs.
   const Grid grid =
-      N == 1 && plan.grid == Grid::kCells ? Grid::kCells : Grid::kSamples;
+      N == 1 && kGrid == Grid::kSamples && plan.grid == Grid::kCells
+          ? Grid::kCells
+          : kGrid;
   bool direct = false;
   const uint32_t lane = threadIdx.y * blockDim.x + threadIdx.x;
   if (lane < kWarp) {
@@ -107,14 +110,19 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
           is_x ? patches.taps_per_column : patches.taps_per_row;
       Axis axis = box.y;
       if (is_x) axis = box.x;
-      count = ListTaps(
-          plan, grid, axis, bin + (is_x ? left : rows.begin),
-          sizeof(T) * (is_x ? plan.FirstChannel(0, left + bin)
-                            : plan.FirstChannel(rows.begin + bin, 0)),
-          (is_x ? 1 : box.x.size) * plan.channels * uint32_t{sizeof(T)},
-          tables.taps[is_x] + bin * capacity, capacity);
+      const int32_t place = bin + (is_x ? left : rows.begin);
+      count =
+          ListTaps(plan, grid, axis, place,
+                   sizeof(T) * (is_x ? plan.FirstChannel(0, left + bin)
+                                     : plan.FirstChannel(rows.begin + bin, 0)),
+                   (is_x ? 1 : RowCells(plan, grid, box)) * plan.channels *
+                       uint32_t{sizeof(T)},
+                   tables.taps[is_x] + bin * capacity, capacity);
       tables.counts[is_x][bin] = count;
-      direct = count > capacity;
+      // The walk adds only cells, and so no extrapolation value.
+      direct =
+          count > capacity || (grid == Grid::kPoints && Extrapolates(plan) &&
+                               ShareOnMap(plan, axis, place) != 1);
     }
     const int32_t loads = 2 + __any_sync(kAllLanes, is_x && count > 2) +
                           __any_sync(kAllLanes, is_x && count > 3);
@@ -123,7 +131,7 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
     PrefetchMap(call, patches, lane - kWarp);
   } else if (N > 1 && patches.prefetch_cells) {
     PrefetchCells<T, N>(
-        call, row,
+        call, grid, row,
         {{top, Min(top + patches.rows, plan.bins_y)}, {left, left + columns}},
         lane - kWarp);
   }
@@ -177,7 +185,8 @@ int32_t RowsPerPatch(const Call& call, int32_t packs, int32_t most) {
 bool CanRunMeanForward(const Call& call) {
   const Plan& plan = call.plan;
   return plan.grid != Grid::kRotatedSamples && !plan.maximum &&
-         HasSmallImages(call) && plan.output_channels <= kMaxGridY &&
+         call.dtype != TF_ROI_UINT8 && HasSmallImages(call) &&
+         plan.output_channels <= kMaxGridY &&
          int64_t{plan.num_boxes} * plan.bins_y *
                  CeilDiv(plan.bins_x, kPatchSide) <=
              kMaxGridX;
@@ -227,7 +236,9 @@ cudaError_t MeanForward(const Call& call) {
       patches.prefetch_bytes =
           CeilDiv(lines, std::min(blocks, blocks_at_once)) * kCacheLineBytes;
     }
-    return Launch(MeanKernel<T, N>, shape, call, patches);
+    return Launch(plan.grid == Grid::kPoints ? MeanKernel<T, N, Grid::kPoints>
+                                             : MeanKernel<T, N, Grid::kSamples>,
+                  shape, call, patches);
   });
 }
 

@@ -24,35 +24,39 @@ struct Patches {
 // One that has no weight is replaced by one that is safe to read.
 struct Neighbours {
   uint32_t near, far;
-  float fraction;  // Negative for a sample outside the map.
+  // That of `far`. If the two are one cell, the sample's share on the map.
+  float weight;
 
-  TF_ROI_DEVICE static Neighbours Of(Axis axis, int32_t bin,
-                                     uint32_t step_bytes) {
+  TF_ROI_DEVICE static Neighbours Of(const Plan& plan, Grid grid, Axis axis,
+                                     int32_t bin, uint32_t step_bytes) {
     axis.samples = 1;
-    const Point point = LocateSample(axis, bin, 0);
-    if (!point.inside()) return {0, 0, -1};
+    const Point point = LocateSample(plan, grid, axis, bin, 0);
+    if (!point.inside()) return {0, 0, 0};
     const uint32_t near = point.cell * step_bytes;
-    return {near, point.fraction != 0 ? near + step_bytes : near,
-            point.fraction};
+    if (point.fraction == 0) return {near, near, point.on_map};
+    return {near, near + step_bytes, point.fraction};
   }
 
   TF_ROI_DEVICE Neighbours OfLane(int32_t lane) const {
     return {__shfl_sync(kAllLanes, near, lane),
             __shfl_sync(kAllLanes, far, lane),
-            __shfl_sync(kAllLanes, fraction, lane)};
+            __shfl_sync(kAllLanes, weight, lane)};
   }
+
+  TF_ROI_DEVICE float on_map() const { return near == far ? weight : 1; }
 
   template <class Sum>
   TF_ROI_DEVICE Sum Blend(Sum at_near, Sum at_far) const {
-    return fraction > 0 ? Fma(fraction, at_far, (Sum{1} - fraction) * at_near)
-                        : at_near;
+    return near == far ? at_near
+                       : Fma(weight, at_far, (Sum{1} - weight) * at_near);
   }
 };
 
-template <class T>
+template <class T, Grid kGrid>
 __global__ void __launch_bounds__(kWarps* kWarp)
     OneSampleKernel(const Call call, const Patches patches) {
   using Sum = SumOf<T>;
+  using Output = Pack<OutputOf<T>, 1>;
   const Plan& plan = call.plan;
   const uint32_t warp = blockIdx.x * kWarps + threadIdx.y;
   const uint32_t line = warp / patches.across;
@@ -65,21 +69,21 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const uint32_t element =
       Min(warp % patches.across * kWarp + threadIdx.x, elements - 1);
   const uint32_t j = element / plan.channels, c = element - j * plan.channels;
-  T* output =
-      static_cast<T*>(call.output) + plan.BinOffset(row, top, 0) + element;
+  auto* output = static_cast<OutputOf<T>*>(call.output) +
+                 plan.BinOffset(row, top, 0) + element;
 
-  const Box box = ReadBox(plan, Grid::kSamples, row);
-  if (box.image < 0 || plan.cells(box.map) == 0) {
+  const Box box = ReadBox(plan, kGrid, row);
+  if (box.image < 0 || box.y.samples == 0 || box.x.samples == 0) {
     TF_ROI_NO_UNROLL
     for (int32_t i = 0; i < rows; ++i, output += elements)
-      Pack<T, 1>::Filled(FillValue(box)).Store(output);
+      Output::Filled(EmptyValue(plan, box)).Store(output);
     return;
   }
   const uint32_t cell_bytes = plan.channels * sizeof(T);
-  const Neighbours x = Neighbours::Of(box.x, j, cell_bytes);
-  const Neighbours own_y =
-      Neighbours::Of(box.y, top + Min<int32_t>(threadIdx.x, rows - 1),
-                     box.x.size * cell_bytes);
+  const Neighbours x = Neighbours::Of(plan, kGrid, box.x, j, cell_bytes);
+  const Neighbours own_y = Neighbours::Of(
+      plan, kGrid, box.y, top + Min<int32_t>(threadIdx.x, rows - 1),
+      RowCells(plan, kGrid, box) * cell_bytes);
   const T* const image = static_cast<const T*>(call.maps[box.map]) +
                          plan.ImageOffset(box.map, box.image) + c;
   const T* const left = Pinned(AddBytes(image, x.near));
@@ -96,11 +100,14 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     }
     __syncwarp();
     TF_ROI_UNROLL(k, kRowsAtOnce) {
-      const Sum value = ys[k].Blend(x.Blend(cells[k][0][0], cells[k][1][0]),
-                                    x.Blend(cells[k][2][0], cells[k][3][0]));
-      if (first + k < rows)
-        Pack<T, 1>::Filled(x.fraction < 0 || ys[k].fraction < 0 ? 0 : value)
-            .Store(output);
+      Sum value = ys[k].Blend(x.Blend(cells[k][0][0], cells[k][1][0]),
+                              x.Blend(cells[k][2][0], cells[k][3][0]));
+      const float share_y = ys[k].on_map(), share_x = x.on_map();
+      if (kGrid == Grid::kPoints) value *= Sum{share_y} * share_x;
+      if (share_y == 0 || share_x == 0) value = 0;
+      if (kGrid == Grid::kPoints && Extrapolates(plan))
+        value += Extrapolation<Sum>(plan, share_y, share_x);
+      if (first + k < rows) Output::Filled(value).Store(output);
       output += elements;
     }
   }
@@ -110,9 +117,8 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 
 bool CanRunOneSampleForward(const Call& call) {
   const Plan& plan = call.plan;
-  return plan.grid == Grid::kSamples && plan.sampling_ratio == 1 &&
-         !plan.maximum && !plan.position_sensitive && HasSmallImages(call) &&
-         plan.BinOffset(0, 1, 0) <= INT32_MAX &&
+  return IsPlainSampledMean(plan) && plan.sampling_ratio == 1 &&
+         HasSmallImages(call) && plan.BinOffset(0, 1, 0) <= INT32_MAX &&
          CeilDiv<int64_t>(plan.BinOffset(0, 1, 0), kWarp) * plan.bins_y *
                  plan.num_boxes <=
              kMaxGridX;
@@ -130,11 +136,17 @@ cudaError_t OneSampleForward(const Call& call) {
                          (call.gpu.processors * kOneSampleWarpsPerProcessor),
                      1, kWarp / kRowsAtOnce);
   const Patches patches = {across, uint32_t(CeilDiv(plan.bins_y, rows)), rows};
+  const Shape shape = {dim3(CeilDiv<int64_t>(lines * patches.down, kWarps)),
+                       dim3(kWarp, kWarps)};
+  if (call.dtype == TF_ROI_UINT8)
+    return Launch(OneSampleKernel<uint8_t, Grid::kPoints>, shape, call,
+                  patches);
   return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
-    return Launch(OneSampleKernel<typename decltype(type)::type>,
-                  {dim3(CeilDiv<int64_t>(lines * patches.down, kWarps)),
-                   dim3(kWarp, kWarps)},
-                  call, patches);
+    using T = typename decltype(type)::type;
+    return Launch(plan.grid == Grid::kPoints
+                      ? OneSampleKernel<T, Grid::kPoints>
+                      : OneSampleKernel<T, Grid::kSamples>,
+                  shape, call, patches);
   });
 }
 
