@@ -1,25 +1,30 @@
-# Live comparisons with other libraries, each installed in an environment of its own.
+# Live comparisons with other libraries, which are installed outside the project's environment.
 
-.PHONY: test-peers
+.PHONY: test-peers bench-crops bench-mask-rcnn
 
 PEERS := $(CURDIR)/build/peers
 TORCHVISION := torch==2.14.1 torchvision==0.29.1
-MODEL_GARDEN := tf-models-official==2.20.0
+DETECTORS := tf-models-official==2.20.0 gin-config immutabledict pyyaml mtcnn==1.0.0 lz4
+WITH_DETECTORS := PYTHONPATH=$(PEERS)/detectors$${PYTHONPATH:+:$$PYTHONPATH}
 
-# The tests run beside Model Garden, and call torchvision in another process.
-test-peers: build $(PEERS)/torchvision/.installed $(PEERS)/model-garden/.installed ## Compare with torchvision and Model Garden, which this installs
-	TF_ROI_TORCH_PYTHON=$(PEERS)/torchvision/bin/python \
-		$(PEERS)/model-garden/bin/python -m pytest tests/peers $(PYTEST_ARGS)
+# torchvision runs in another process.
+test-peers: build $(PEERS)/torchvision/.installed $(PEERS)/detectors/.installed ## Compare with torchvision, Model Garden and mtcnn, which this installs
+	TF_ROI_TORCH_PYTHON=$(PEERS)/torchvision/bin/python $(WITH_DETECTORS) \
+		$(PYTHON) -m pytest tests/peers $(PYTEST_ARGS)
+
+bench-crops: build $(PEERS)/detectors/.installed ## Time the crops beside the code that they replace; ARGS=--kernels for device time
+	$(WITH_DETECTORS) $(PYTHON) -m benchmarks.crops $(ARGS)
+
+bench-mask-rcnn: build $(PEERS)/detectors/.installed ## Time a training step of Model Garden's Mask R-CNN, before and after the switch
+	$(WITH_DETECTORS) $(PYTHON) -m benchmarks.mask_rcnn $(ARGS)
 
 $(PEERS)/torchvision/.installed: make/peers.mk | venv
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile $(TORCHVISION)
 	touch $@
 
-# It gets the TensorFlow that `make build` built for, and not the one that it asks for.
-$(PEERS)/model-garden/.installed: make/peers.mk $(VENV_STAMP)
-	$(PYTHON) -m venv --without-pip $(@D)
-	$(PYTHON) -m uv pip install --quiet --python $(@D) pytest \
-		$$($(PYTHON) -m uv --quiet pip freeze --python $(PYTHON) | grep -E '^tensorflow(-cpu)?==')
-	$(PYTHON) -m uv pip install --quiet --python $(@D) --no-deps $(MODEL_GARDEN)
+# These get the TensorFlow that `make build` built for, and not the one that they ask for.
+$(PEERS)/detectors/.installed: make/peers.mk | venv
+	rm -rf $(@D)
+	$(PYTHON) -m pip install --quiet --no-deps --no-compile --target $(@D) $(DETECTORS)
 	touch $@
