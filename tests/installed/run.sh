@@ -8,7 +8,7 @@ checkout=$(cd "$(dirname "$0")/../.." && pwd)
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cd "$checkout"
-cp -R tests examples docs README.md pyproject.toml "$copy"
+cp -R tests benchmarks examples docs README.md pyproject.toml "$copy"
 cases=$checkout/../shared/conformance/cases
 if [ -d "$cases" ]; then
   export TF_ROI_CONFORMANCE_DIR="${TF_ROI_CONFORMANCE_DIR:-$cases}"
