@@ -57,8 +57,10 @@ bool PreferStagedPoolForward(const Call& call) {
 }
 
 bool PreferFewChannelBackward(const Call& call) {
-  return call.plan.channels <= kFewChannelsMost &&
-         Outputs(call.plan) >= kFewChannelLeastOutputs;
+  const Plan& plan = call.plan;
+  return plan.channels <= kFewChannelsMost &&
+         (Outputs(plan) >= kFewChannelLeastOutputs ||
+          plan.batch * plan.cells(0) >= kFewChannelLeastCells);
 }
 
 bool PreferProductBackward(const Call& call) {

@@ -43,6 +43,8 @@ constexpr int32_t kStagedMostBoxesPerImage = 512;
 // 44000, 87 against 23.
 constexpr int32_t kFewChannelsMost = 4;
 constexpr int32_t kFewChannelLeastOutputs = 400000;
+// Small tiles make too many blocks of a large image, however few the outputs.
+constexpr int32_t kFewChannelLeastCells = 1000000;
 
 // One warp's worth. align_c4 in float16 takes 296 against 521.
 constexpr int32_t kProductLeastChannels = 64;
