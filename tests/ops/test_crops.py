@@ -241,6 +241,19 @@ def test_a_bad_size_is_refused_at_run_time(device, implementation, size):
         traced(size)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_an_output_that_bypasses_the_cache_has_the_bits_of_a_small_one(device, dtype):
+    image, boxes, indices = scene(8, 176, count=256, size=(9, 11))
+    crop = functools.partial(roi.crop_and_resize, np.abs(50 * image).astype(dtype))
+    for path in running.cpu_paths(device):
+        with tf.device(device), running.cpu_path(path):
+            whole = crop(boxes, indices, 7, "bilinear", 2.0).numpy()
+            assert whole.nbytes > 8 << 20
+            np.testing.assert_array_equal(
+                whole[:99], crop(boxes[:99], indices[:99], 7, "bilinear", 2)
+            )
+
+
 def test_a_crop_as_large_as_an_8k_image(device):
     box, size = np.float32([[-1.5, -2, 2.25, 3]]), (4320, 7680)
     arguments = RAMP, box, [0], size

@@ -10,6 +10,20 @@
 namespace tf_roi::cpu {
 namespace {
 
+// For a few channels, a call of the vector loop costs more than the sum.
+template <class T>
+TF_ROI_SHARED SumOf<T> Dot(const Loops<T>& loops, const T* a, const T* b,
+                           int32_t count) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (count <= kFewChannels) {
+      T sum = a[0] * b[0];
+      for (int c = 1; c < kFewChannels && c < count; ++c) sum += a[c] * b[c];
+      return sum;
+    }
+  }
+  return loops.dot(a, b, count);
+}
+
 template <class T>
 void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
   const Plan& plan = call.plan;
@@ -25,7 +39,7 @@ void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
           static_cast<const T*>(call.grad_output) + plan.BinOffset(row, i, j);
       const auto dot = [&](int32_t y, int32_t x) {
         const int64_t cell = int64_t{y} * plan.widths[box.map] + x;
-        return loops.dot(upstream, map + cell * plan.channels, plan.channels);
+        return Dot(loops, upstream, map + cell * plan.channels, plan.channels);
       };
       const auto total = [&] {
         widened.resize(plan.channels);

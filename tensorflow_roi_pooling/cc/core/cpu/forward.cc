@@ -22,8 +22,22 @@ namespace {
 
 // Bins reach a few rows past their band, and all should fit a 1 MiB L2 cache.
 constexpr int64_t kBandBytes = 256 << 10;
+// A larger output would be read from memory only to be overwritten, and would
+// evict the band. Streaming 15 MB of crops takes 3.0 ms against 6.2 on a Xeon,
+// and 7.0 against 9.5 with the next op's read of them.
+constexpr int64_t kLeastStreamedBytes = 8 << 20;
 constexpr int64_t kIdleBoxesPerTask = 16;
 constexpr int64_t kRunsPerThread = 16;
+
+template <class T>
+bool Streams(const Call& call) {
+  const Plan& plan = call.plan;
+  constexpr int64_t kBytes = sizeof(OutputOf<T>);
+  return kBytes == sizeof(SumOf<T>) && !plan.position_sensitive &&
+         reinterpret_cast<uintptr_t>(call.output) % kCacheLine == 0 &&
+         plan.output_channels * kBytes % kCacheLine == 0 &&
+         plan.BinOffset(plan.num_boxes, 0, 0) * kBytes >= kLeastStreamedBytes;
+}
 
 template <class T>
 class ForwardWorker {
@@ -36,6 +50,7 @@ class ForwardWorker {
         plan_(call.plan),
         loops_(loops),
         schedule_(schedule),
+        streams_(Streams<T>(call)),
         reduce_(call.pass == Pass::kSelect || !plan_.maximum ? loops.sum
                 : plan_.grid == Grid::kCells ? loops.max_of_cells
                                              : loops.max_of_samples),
@@ -50,6 +65,7 @@ class ForwardWorker {
       const Member& member = band.begin[n];
       if (!member.rows.Clip(band.rows).empty()) PoolBox(band, member);
     }
+    if (streams_) FinishStreaming();
   }
 
  private:
@@ -91,7 +107,8 @@ class ForwardWorker {
                  partial_codes_.data(),
                  static_cast<OutputOf<T>*>(call_.output) + bin,
                  WinnerSpan<true>::At(call_.winners, narrow, bin),
-                 WinnerSpan<false>::At(call_.output_winners, narrow, bin)});
+                 WinnerSpan<false>::At(call_.output_winners, narrow, bin),
+                 streams_});
       });
     }
   }
@@ -121,6 +138,7 @@ class ForwardWorker {
   const Plan& plan_;
   const Loops<T>& loops_;
   const Schedule& schedule_;
+  const bool streams_;
   void (*const reduce_)(const Reduction<T>&);
   TapLister<Sum> lister_;
   std::vector<Sum> partial_;

@@ -52,7 +52,8 @@ struct SumBlock {
   static TF_ROI_SHARED void Run(int32_t c, const Taps<Sum>& taps,
                                 const Reduction<T>& bin) {
     using Sums = Vector<Sum, kLanes>;
-    Prefetch<kCount * kLanes>(bin.output, c + kPrefetchElements);
+    if (!bin.streams)
+      Prefetch<kCount * kLanes>(bin.output, c + kPrefetchElements);
     Sums sums[kCount];
     Vector<Code<Sum>, kLanes> codes[kCount] = {};
     TF_ROI_EACH_VECTOR(n) {
@@ -66,6 +67,12 @@ struct SumBlock {
         const Sums sum =
             sums[n] + tap->weight * Load<kLanes>(cell + n * kLanes);
         sums[n] = kGiven ? (codes[n] == tap->code ? sum : sums[n]) : sum;
+      }
+    }
+    if constexpr (kLanes == kFullLanes<T> && std::is_same_v<OutputOf<T>, Sum>) {
+      if (bin.streams && bin.last) {
+        TF_ROI_EACH_VECTOR(n) Stream(sums[n], bin.output + c + n * kLanes);
+        return;
       }
     }
     TF_ROI_EACH_VECTOR(n) Finish<kLanes>(sums[n], bin, c + n * kLanes);

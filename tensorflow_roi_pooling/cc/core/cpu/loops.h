@@ -74,7 +74,16 @@ struct Reduction {
   OutputOf<T>* output;
   WinnerSpan<true> given;
   WinnerSpan<false> chosen;
+  // Whether a sum may bypass the cache. `output` is then whole lines of sums.
+  bool streams;
 };
+
+// Makes what this thread has streamed visible to the others.
+inline void FinishStreaming() {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
+}
 
 // The rest serves few_channels.h.
 constexpr int32_t kFewChannels = 4;

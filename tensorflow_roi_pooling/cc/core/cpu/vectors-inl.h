@@ -170,6 +170,21 @@ TF_ROI_SHARED void Store(Vector<SumOf<T>, kLanes> vector, T* to) {
   }
 }
 
+// Stores an aligned, full vector without reading its line into the cache, where
+// the processor can. FinishStreaming must follow.
+template <class V>
+TF_ROI_SHARED void Stream(V vector, void* to) {
+#if TF_ROI_VECTOR_BYTES >= 64
+  _mm512_stream_ps(static_cast<float*>(to), (__m512)vector);
+#elif TF_ROI_VECTOR_BYTES >= 32
+  _mm256_stream_ps(static_cast<float*>(to), (__m256)vector);
+#elif defined(__x86_64__)
+  _mm_stream_ps(static_cast<float*>(to), (__m128)vector);
+#else
+  StoreBytes(vector, to);
+#endif
+}
+
 // A narrow kNoWinner loads as 65535, which is no cell's code either.
 template <class Sum, int kLanes>
 TF_ROI_SHARED Vector<Code<Sum>, kLanes> LoadCodes(WinnerSpan<true> from,
