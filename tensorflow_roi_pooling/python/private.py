@@ -26,6 +26,10 @@ NAMES = {
     "add_dispatch_support": "tensorflow.python.util.dispatch:add_dispatch_support",
     "tf_export": "tensorflow.python.util.tf_export:tf_export",
     # export_model imports the rest from this module.
+    "Calibrator": "tensorflow.lite.python.optimize.calibrator:Calibrator",
+    "mlir_quantize": "tensorflow.lite.python.convert:mlir_quantize",
+    "TFLiteModel": "tensorflow.lite.python.schema_py_generated:ModelT",
+    "TFLiteOperator": "tensorflow.lite.python.schema_py_generated:BuiltinOperator",
     "FunctionDef": "tensorflow.core.framework.function_pb2:FunctionDef",
     "SavedModel": "tensorflow.core.protobuf.saved_model_pb2:SavedModel",
     "find_op_def": "tensorflow.python.framework.op_def_registry:get",

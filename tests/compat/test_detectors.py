@@ -15,8 +15,6 @@ from tensorflow_roi_pooling.python.ops import native, runtime
 from tests.compat import modes
 from tests.support import conformance, crop_oracle, running
 
-pytestmark = pytest.mark.xfail(raises=NotImplementedError)  # PORTABLE_CROPS
-
 
 @pytest.fixture(params=["native", "portable"])
 def implementation(request, monkeypatch):

@@ -137,16 +137,16 @@ def test_a_function_with_a_portable_op_may_be_called_twice(to, tmp_path):
 
 
 def test_an_op_that_onnx_cannot_have_stops_only_its_own_signature(tmp_path):
-    def gradient(features, boxes):
-        return {"grad": tf.gradients(models.case_a(features, boxes)["crops"], features)[0]}
+    def factor(features, boxes):
+        return {"factor": tf.linalg.cholesky(features[..., 0])}
 
-    functions = {"train": gradient, "predict": models.case_a}
+    functions = {"train": factor, "predict": models.case_a}
     signatures = {
         name: tf.function(function, autograph=False).get_concrete_function(**SPECS)
         for name, function in functions.items()
     }
     tf.saved_model.save(tf.Module(), str(tmp_path / "model"), signatures)
-    for signature, words in [(None, "Choose among predict, train"), ("train", "TfRoiFeatureGrad")]:
+    for signature, words in [(None, "Choose among predict, train"), ("train", "Cholesky")]:
         with pytest.raises(roi.ExportError, match=words):
             models.exported(tmp_path / "model", "onnx", signature=signature)
     run = models.load(models.exported(tmp_path / "model", "onnx", signature="predict"))
@@ -173,7 +173,10 @@ def test_a_model_that_was_saved_with_the_portable_path(to, tmp_path):
 
 
 def test_a_saved_model_suits_xla_unless_told_otherwise(tmp_path):
-    models.save(tmp_path / "model", models.case_a, SPECS)
+    def adaptive(features, boxes):
+        return {"crops": roi.roi_align(features, boxes, 2)}
+
+    models.save(tmp_path / "model", adaptive, SPECS)
     for xla in (True, False):
         path = models.exported(tmp_path / "model", "savedmodel", xla=xla, overwrite=True)
         assert (b"ScatterNdNonAliasingAdd" in (path / "saved_model.pb").read_bytes()) != xla
@@ -204,6 +207,6 @@ def test_validate_boxes_still_raises_and_differentiating_is_refused(tmp_path):
     with pytest.raises(tf.errors.InvalidArgumentError, match="must be finite"):
         run(features=models.RAMP, boxes=np.float32([[0, 2, np.nan, 6, 6]]))
     features = tf.constant(models.RAMP)
-    with pytest.raises(LookupError, match="cannot be differentiated"), tf.GradientTape() as tape:
+    with pytest.raises(LookupError, match=r"cannot.be.differentiated"), tf.GradientTape() as tape:
         tape.watch(features)
         tape.gradient(run(features=features, boxes=models.CASE_A["boxes"]), features)

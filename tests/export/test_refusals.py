@@ -104,7 +104,7 @@ def test_inputs_that_are_not_whole_saved_models(model, tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"to": "coreml"}, "savedmodel, tflite, onnx, got 'coreml'"),
+        ({"to": "coreml"}, "savedmodel, tflite, onnx, native, got 'coreml'"),
         ({"to": "tflite", "signature": "predict"}, "'predict', only serving_default"),
         ({"signature": "serving_default"}, "does not apply"),
         ({"to": "onnx", "keep_ops": ["Other"]}, "does not apply"),

@@ -63,6 +63,7 @@ def test_ops_with_bad_boxes_and_unknown_sizes(to, variant, tmp_path):
     if to == "onnx":
         nodes = {"pooling": ["MaxRoiPool"], "pyramid": ["RoiAlign"] * 2}
         nodes["align"] = nodes["align_fixed"] = ["RoiAlign"]
+        nodes["pyramid_fixed"] = nodes["pyramid"]
         assert _roi_nodes(path) == nodes.get(variant, [])
 
 

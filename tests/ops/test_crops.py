@@ -12,7 +12,6 @@ from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.ops import raw
 from tests.support import running
 
-pytestmark = pytest.mark.xfail(raises=NotImplementedError)  # PORTABLE_CROPS
 RAMP = np.arange(64, dtype=np.float32).reshape(1, 8, 8, 1)
 WHOLE = np.float32([[0, 0, 1, 1]])
 ERRORS = (ValueError, tf.errors.InvalidArgumentError)
@@ -291,7 +290,7 @@ def test_padding_bad_boxes_and_overflow(device, channels, implementation, mode):
 @both_paths
 @pytest.mark.parametrize(
     ("box", "index", "message"),
-    [([0, 0, 1, 1], 1, "image index in row 0"), ([0, 0, np.nan, 1], 0, "must be finite")],
+    [([0, 0, 1, 1], 1, r"image index in row \W*0"), ([0, 0, np.nan, 1], 0, "must be finite")],
 )
 def test_validate_boxes(device, implementation, box, index, message):
     with tf.device(device), pytest.raises(tf.errors.InvalidArgumentError, match=message):

@@ -19,6 +19,13 @@ VARIANTS = {
     "rotated": ("roi_align_rotated", {"spatial_scale": 0.3, "clockwise": True}),
     "ps_pooling": ("ps_roi_pooling", {"spatial_scale": 0.3}),
     "ps_align": ("ps_roi_align", {"spatial_scale": 0.3}),
+    "max_fixed": ("roi_align", {"spatial_scale": 0.3, "mode": "max", "sampling_ratio": 2}),
+    "pyramid_fixed": (
+        "multilevel_roi_align",
+        {"strides": [4, 8], "canonical_size": 40, "sampling_ratio": 1},
+    ),
+    "rotated_fixed": ("roi_align_rotated", {"spatial_scale": 0.3, "sampling_ratio": 2}),
+    "ps_fixed": ("ps_roi_align", {"spatial_scale": 0.3, "sampling_ratio": 2}),
 }
 
 

@@ -7,6 +7,7 @@ included. Each run needs a fresh process.
 """
 
 import argparse
+import dataclasses
 import json
 import re
 import time
@@ -19,6 +20,13 @@ import tensorflow_roi_pooling as roi
 from benchmarks import workloads
 
 MODES = ("eager", "graph", "xla")
+WORKLOADS = {name: workloads.MAIN[name] for name in ("pool_test", "align_c4")}
+WORKLOADS |= {
+    f"align_{ratio}": dataclasses.replace(
+        WORKLOADS["pool_test"], op="roi_align", sampling_ratio=ratio
+    )
+    for ratio in (1, 2)
+}
 
 
 def _resident_bytes(field):
@@ -37,10 +45,12 @@ def _peak_bytes(run, inputs):
 
 def measure(name, mode, backward):
     """Returns the peak over the size of inputs plus output, and the seconds of a warm call."""
-    workload = workloads.MAIN[name]
+    workload = WORKLOADS[name]
     inputs = [*workloads.make_maps(workload), workloads.make_boxes(workload)]
     features, boxes = map(tf.identity, inputs)
     options = {"spatial_scale": 1 / workload.strides[0], "implementation": "portable"}
+    if workload.sampling_ratio:
+        options["sampling_ratio"] = workload.sampling_ratio
 
     def call(features, boxes):
         with tf.GradientTape() as tape:
@@ -65,7 +75,7 @@ def measure(name, mode, backward):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["pool_test", "align_c4"])
+    parser.add_argument("name", choices=WORKLOADS)
     parser.add_argument("mode", choices=MODES)
     parser.add_argument("--backward", action="store_true", help="compute the gradient too")
     print(json.dumps(measure(**vars(parser.parse_args()))))

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.portable.peak_memory import MODES
+from tests.portable.peak_memory import MODES, WORKLOADS
 from tests.support import running
 
 
@@ -13,7 +13,7 @@ from tests.support import running
     ("workload", "mode"),
     [
         pytest.param(*pair, marks=() if pair == ("pool_test", "xla") else pytest.mark.slow)
-        for pair in ((workload, mode) for workload in ("pool_test", "align_c4") for mode in MODES)
+        for pair in ((workload, mode) for workload in WORKLOADS for mode in MODES)
     ],
 )
 def test_peak_is_at_most_five_times_inputs_plus_output(workload, mode, device):

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from tensorflow_roi_pooling.python import portable
+from tensorflow_roi_pooling.python.portable import extraction, sweep
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 from tests.portable import cases
 from tests.support import oracle
@@ -21,7 +22,7 @@ RAMP = np.arange(64, dtype=np.float32).reshape(1, 8, 8, 1)
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_dtypes_with_bad_boxes(variant, dtype, tolerance, device):
-    if variant == "rotated":  # A cosine's last place depends on the device.
+    if "rotated" in variant:  # A cosine's last place depends on the device.
         tolerance = max(tolerance, 1e-5)
     problem = cases.with_bad_boxes(cases.make(variant, dtype=dtype.as_numpy_dtype))
     with tf.device(device):
@@ -35,7 +36,7 @@ def test_empty_maps(variant, empty):
     cases.check(problem._replace(maps=[features[empty] for features in problem.maps]))
 
 
-@pytest.mark.parametrize("variant", ["pooling", "align", "align_max"])
+@pytest.mark.parametrize("variant", ["pooling", "align", "align_max", "align_fixed", "max_fixed"])
 def test_nan_and_infinite_features_reach_only_their_bins(variant, device):
     problem = cases.make(variant)
     (features,) = problem.maps
@@ -58,14 +59,14 @@ def test_argmax_is_the_first_of_equals_or_the_first_nan(device):
 
 @pytest.mark.parametrize("lanes", [3, 16])
 @pytest.mark.parametrize("method", ["roi_pooling", "roi_align"])
-def test_bins_may_span_blocks(method, lanes):
+def test_bins_may_span_blocks(method, lanes, monkeypatch):
+    monkeypatch.setattr(sweep, "choose_lanes", lambda *_: lanes)
+    monkeypatch.setattr(extraction, "plan_group", lambda *_: None)
     features = np.round(np.random.default_rng(0).standard_normal((1, 6, 7, 2), np.float32))
     boxes = np.float32([[0, 0, 0, 6, 5], [-1, 0, 0, 6, 5], [0, 1, 1, 2, 3]])
     spec = RoiSpec(method, 1, 2)
     call = cases.output_and_gradients(
-        lambda maps, boxes: portable.Extraction(
-            spec, maps, Boxes(tf.constant(boxes)), False, lambda *_: lanes
-        ).output()
+        lambda maps, boxes: portable.Extraction(spec, maps, Boxes(tf.constant(boxes))).output()
     )
     upstream = np.ones((3, 1, 2, 2), np.float32)
     output, (grad,) = call([tf.constant(features)], boxes, upstream)
@@ -140,7 +141,7 @@ def test_forms_of_boxes():
     np.testing.assert_allclose(indexed, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("variant", sorted(set(cases.VARIANTS) - {"align_max"}))
+@pytest.mark.parametrize("variant", sorted(set(cases.VARIANTS) - {"align_max", "max_fixed"}))
 def test_extreme_boxes_give_the_native_results(variant):
     if roi.build_info()["implementation"] != "native":
         pytest.skip("the native kernels are not loaded")
@@ -149,7 +150,7 @@ def test_extreme_boxes_give_the_native_results(variant):
     extreme = np.outer([1, -1], [1e-40, 1e3, 1e7, 3e9, 1e30, 3e38]).ravel()
     boxes = np.random.default_rng(1).choice([*plain * 4, *extreme], (200, problem.boxes.shape[1]))
     boxes[:, 0] = 1
-    overflowing = {"box_format": "xywh"} if variant == "pyramid" else {"spatial_scale": 2.0}
+    overflowing = {"box_format": "xywh"} if "pyramid" in variant else {"spatial_scale": 2.0}
     native, stock = (
         problem.call(problem.maps, boxes, implementation, **overflowing)
         for implementation in ("native", "portable")

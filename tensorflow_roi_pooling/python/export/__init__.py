@@ -1,7 +1,8 @@
 """Turns a SavedModel that uses the native ops into one that runs without this library.
 
-`rewrite` swaps each custom op for a function from `replacements`. `saved_model`, `tflite` and
-`onnx_model` write the three formats, and `destination` puts the result in place in one step.
+`calls` and `stock` read nodes, and `rewrite` swaps each for a function from `replacements`.
+`saved_model`, `tflite` with `int8`, and `onnx_model` write the formats. `verification` tries the
+result in one of the `runtimes`, on the user's `samples`, and `destination` puts it in place.
 """
 
 from tensorflow_roi_pooling.python.export.errors import ExportError

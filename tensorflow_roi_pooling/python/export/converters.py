@@ -8,18 +8,10 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.compat.v1 import MetaGraphDef, NodeDef
 
-from tensorflow_roi_pooling.python.export import graphs, replacements, saved_model
-from tensorflow_roi_pooling.python.export.replacements import Tensors
-from tensorflow_roi_pooling.python.portable.sweep import MAX_LANES
+from tensorflow_roi_pooling.python.export import graphs, saved_model
 from tensorflow_roi_pooling.python.private import SavedModel
 
 _CALL_BOUNDARIES = ("_XlaMustCompile", "_noinline")
-
-
-def compute_portably(node: NodeDef, inputs: Tensors) -> Tensors:
-    """`replacements.compute`, for a runtime with no assertions. As in XLA, bad boxes give NaN."""
-    node.attr.pop("validate_boxes", None)
-    return replacements.compute(node, inputs, _few_steps)
 
 
 @contextlib.contextmanager
@@ -49,8 +41,3 @@ def bypass(meta: MetaGraphDef, op: str, attribute: str) -> None:
         if node.op == op:
             node.op = "Identity"
             node.attr.pop(attribute, None)
-
-
-def _few_steps(bins: int | None, channels: int | None) -> int:
-    """These runtimes copy the whole output in each step, so a block should be as large as that."""
-    return min(max(bins or 4096, 256), MAX_LANES)

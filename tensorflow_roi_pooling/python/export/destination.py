@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import signal
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,12 +15,15 @@ from tensorflow_roi_pooling.python.export.errors import ExportError
 @contextlib.contextmanager
 def staged(source: Path, target: Path, *, is_folder: bool, overwrite: bool) -> Iterator[Path]:
     """Yields a path to write to, which becomes `target` if the block finishes."""
-    _check_apart(source, target)
+    try:
+        _check_apart(source, target)
+    except RuntimeError as error:  # Before Python 3.13, `resolve` reports a loop of links so.
+        raise OSError(error) from error
     _check_replaceable(target, is_folder, overwrite)
     target = target.resolve()
     # Beside the target, because only a rename within one file system is atomic.
     nearest = next(folder for folder in target.parents if folder.exists())
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=nearest) as scratch:
+    with _unwinding_on_signals(), tempfile.TemporaryDirectory("", ".export-", nearest) as scratch:
         fresh, stale = Path(scratch, "fresh"), Path(scratch, "stale")
         yield fresh
         _check_replaceable(target, is_folder, overwrite)  # A conversion can take minutes.
@@ -30,6 +35,30 @@ def staged(source: Path, target: Path, *, is_folder: bool, overwrite: bool) -> I
         finally:
             if stale.exists() and not target.exists():
                 stale.rename(target)
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Lets temporary folders go before a signal ends the process, unless it has a handler."""
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise SystemExit(128 + number)
+
+    fatal = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in fatal if is_main and signal.getsignal(number) is signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _check_apart(source: Path, target: Path) -> None:

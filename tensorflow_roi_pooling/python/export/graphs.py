@@ -8,7 +8,7 @@ from tensorflow.compat.v1 import GraphDef, NameAttrList, NodeDef
 
 from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
-_SHAPES = "_output_shapes"
+SHAPES = "_output_shapes"
 
 
 def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
@@ -65,7 +65,7 @@ def data_inputs(node: NodeDef) -> list[str]:
 
 def output_shape(node: NodeDef, position: int) -> tf.TensorShape:
     """The shape that was known when the model was saved."""
-    shapes = node.attr[_SHAPES].list.shape if _SHAPES in node.attr else []
+    shapes = node.attr[SHAPES].list.shape if SHAPES in node.attr else []
     return tf.TensorShape(shapes[position] if position < len(shapes) else None)
 
 

@@ -1,32 +1,44 @@
 """Writes an ONNX model through tf2onnx, which is an optional dependency."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compat.v1 import NodeDef
+from tensorflow.compat.v1 import MetaGraphDef, NodeDef
 
 from tensorflow_roi_pooling.python.export import (
+    calls,
     converters,
     graphs,
     onnx_nodes,
     replacements,
     rewrite,
-    saved_model,
 )
-from tensorflow_roi_pooling.python.export.errors import ExportError
-from tensorflow_roi_pooling.python.export.replacements import Tensors
-from tensorflow_roi_pooling.python.private import SavedModel
+from tensorflow_roi_pooling.python.export.calls import Tensors
+from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
+from tensorflow_roi_pooling.python.portable.sweep import DISTINCT_BINS
 
 OPSET = 18
 
 
+def output_name(name: str, inputs: Collection[str], outputs: Collection[str]) -> str:
+    """In ONNX, an output cannot share its name with an input."""
+    unique = name
+    while unique in inputs or (unique != name and unique in outputs):
+        unique += "_output"
+    return unique
+
+
 def write(
-    model: SavedModel, source: Path, target: Path, signature: str | None, roi_nodes: bool
+    meta: MetaGraphDef,
+    signature: str,
+    source: Path,
+    target: Path,
+    roi_nodes: bool,
+    say: Callable[[str], None],
 ) -> None:
-    """Converts `signature`, or else the default or only one."""
     try:
         import onnx
         import tf2onnx  # noqa: F401
@@ -35,21 +47,11 @@ def write(
             f"exporting to ONNX needs this package's `onnx` extra ({error}): "
             "pip install onnx tf2onnx"
         ) from error
-    meta, signatures = saved_model.choose_signatures(model, signature)
-    if "serving_default" in signatures:
-        signatures = ["serving_default"]
-    if len(signatures) > 1:
-        raise ExportError(f"ONNX holds one signature. Choose among {', '.join(signatures)}")
-
-    for node in converters.nodes_of(meta, signatures):
-        if node.op == "TfRoiFeatureGrad":
-            raise rewrite.refusal(node, "ONNX Runtime's ScatterND loses sums to repeated cells")
-    rewrite.replace_ops(meta, functools.partial(_compute, roi_nodes))
-    with converters.convertible(meta, source) as folder:
-        try:
-            converted = _convert(folder, list(meta.meta_info_def.tags), signatures[0])
-        except Exception as error:  # The converter's errors have no common class.
-            raise ExportError(f"tf2onnx failed: {error}") from error
+    rewrite.replace_ops(meta, replacements.ALL_OPS, functools.partial(_compute, roi_nodes))
+    rewrite.replace_ops(meta, onnx_nodes.SUMMING_SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
+    say("Converting to ONNX")
+    with converters.convertible(meta, source) as folder, blaming("tf2onnx failed"):
+        converted = _convert(folder, list(meta.meta_info_def.tags), signature)
     # tf2onnx leaves an op that it does not know in the graph, under its TensorFlow name.
     for node in _all_nodes(converted.graph):
         if not onnx.defs.has(node.op_type, node.domain):
@@ -65,10 +67,10 @@ def write(
 
 def _compute(roi_nodes: bool, node: NodeDef, inputs: Tensors) -> Tensors:
     if roi_nodes and node.op == "TfRoiExtract":
-        call = replacements.read_call(node, inputs)
+        call = calls.read_call(node, inputs)
         if onnx_nodes.has_node(call):
             return [onnx_nodes.extract(call)]
-    return converters.compute_portably(node, inputs)
+    return replacements.Portable(xla=False, assertions=False)(node, inputs)
 
 
 def _convert(folder: str, tags: list[str], signature: str) -> Any:
@@ -83,12 +85,14 @@ def _convert(folder: str, tags: list[str], signature: str) -> Any:
         return_initialized_tables=True,
         return_tensors_to_rename=True,
     )
+    taken = [[names.get(tensor) for tensor in side] for side in (inputs, outputs)]
+    names |= {tensor: output_name(names[tensor], *taken) for tensor in outputs if tensor in names}
     graphs.unshare_functions(frozen)  # tf2onnx consumes a loop's body when it converts the loop.
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(frozen, name="")
         for op in graph.get_operations():
             if op.type == onnx_nodes.CARRIER_OP:
-                op.outputs[0].set_shape([None] * 4)
+                op.outputs[0].set_shape([None] * op.inputs[0].shape.rank)
         converted = tfonnx.process_tf_graph(
             graph,
             opset=OPSET,

@@ -1,4 +1,4 @@
-"""ONNX's own RoiAlign and MaxRoiPool, for the calls where they mean the same as our ops.
+"""ONNX's own RoiAlign and MaxRoiPool where they mean the same as our ops, and a scatter that sums.
 
 tf2onnx converts a TensorFlow graph, so each ONNX node travels through it disguised as a PyFunc
 whose token describes it. No optimiser folds a PyFunc, and a model with real ones is refused.
@@ -12,15 +12,18 @@ import math
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat.v1 import NodeDef
 
-from tensorflow_roi_pooling.python.export.replacements import Call
+from tensorflow_roi_pooling.python.export import graphs
+from tensorflow_roi_pooling.python.export.calls import Call, Tensors
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.boxes import Regions, place
-from tensorflow_roi_pooling.python.portable.extraction import shape_output
+from tensorflow_roi_pooling.python.portable.extraction import needs_loop, shape_output
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 CARRIER_OP = "PyFunc"
+SUMMING_SCATTERS = ("ScatterNd", "TensorScatterAdd", "TensorScatterSub")
 
 _MAX_POOLING_CORNER = 2.0**22  # ONNX Runtime turns corners into int32, unchecked.
 _MAX_SAMPLES = 2.0**22  # It tabulates all the samples of a box, in 32 bytes each.
@@ -31,7 +34,9 @@ def has_node(call: Call) -> bool:
     spec = call.spec
     if spec.kind.position_sensitive or call.maps[0].dtype == tf.float64:
         return False
-    return spec.kind.grid is (Grid.CELLS if spec.is_maximum else Grid.SAMPLES)
+    if spec.is_maximum:  # TensorRT lacks MaxRoiPool, so it serves only to avoid the loop.
+        return spec.kind.grid is Grid.CELLS and needs_loop(spec, call.maps, call.boxes)
+    return spec.kind.grid is Grid.SAMPLES
 
 
 def extract(call: Call) -> tf.Tensor:
@@ -58,6 +63,33 @@ def extract(call: Call) -> tf.Tensor:
     position = regions.slots.trim(position)
     output = tf.transpose(tf.gather(tf.concat(crops, 0), position), [0, 2, 3, 1])
     return shape_output(spec, tf.cast(output, call.maps[0].dtype), call.boxes.coordinates)
+
+
+def scatter(node: NodeDef, inputs: Tensors) -> Tensors:
+    """Computes one of `SUMMING_SCATTERS` with ScatterElements.
+
+    tf2onnx's ScatterND overwrites at a repeated index. If told to add, it still loses sums in ONNX
+    Runtime, whose threads race.
+    """
+    if node.op == "ScatterNd":
+        indices, updates, shape = inputs
+        initial = tf.zeros(shape, updates.dtype)
+    else:
+        initial, indices, updates = inputs
+    if not indices.shape.rank or indices.shape[-1] is None:
+        raise ValueError("ONNX needs to know how many axes its indices address")
+    depth = indices.shape[-1] if indices.shape.rank > 1 else 1
+    sizes = tf.shape(initial, tf.int64)
+    columns = tf.unstack(tf.reshape(tf.cast(indices, tf.int64), [-1, depth]), depth, axis=1)
+    position = columns[0]
+    for axis in range(1, depth):
+        position = position * sizes[axis] + columns[axis]
+    length = tf.reduce_prod(sizes[depth:])
+    elements = position[:, None] * length + tf.range(length)
+    updates = -updates if node.op == "TensorScatterSub" else updates
+    flat = [tf.reshape(tensor, [-1]) for tensor in (initial, elements, updates)]
+    total = tf.reshape(_carry("ScatterElements", {"reduction": "add"}, flat), sizes)
+    return [tf.ensure_shape(total, graphs.output_shape(node, 0))]
 
 
 def unpack(graph: Any, node: Any, name: str, arguments: Any) -> None:
@@ -88,18 +120,20 @@ def _triage(spec: RoiSpec, regions: Regions) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _node(spec: RoiSpec, planes: tf.Tensor, corners: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
     """Pools channels-first maps. Corners are in cells already."""
-    description: tuple[str, dict[str, Any]]
     if spec.kind.grid is Grid.CELLS:
         inputs = [planes, tf.concat([tf.cast(images[:, None], tf.float32), corners], 1)]
-        description = "MaxRoiPool", {"pooled_shape": [spec.output_height, spec.output_width]}
-    else:
-        inputs = [planes, corners, images]
-        attributes = {
-            "mode": "avg",
-            "output_height": spec.output_height,
-            "output_width": spec.output_width,
-            "sampling_ratio": max(spec.sampling_ratio, 0),
-            "coordinate_transformation_mode": "half_pixel" if spec.aligned else "output_half_pixel",
-        }
-        description = "RoiAlign", attributes
-    return tf.raw_ops.PyFunc(input=inputs, token=json.dumps(description), Tout=[tf.float32])[0]
+        return _carry("MaxRoiPool", {"pooled_shape": [*spec[1:3]]}, inputs)
+    attributes = {
+        "mode": "avg",
+        "output_height": spec.output_height,
+        "output_width": spec.output_width,
+        "sampling_ratio": max(spec.sampling_ratio, 0),
+        "coordinate_transformation_mode": "half_pixel" if spec.aligned else "output_half_pixel",
+    }
+    return _carry("RoiAlign", attributes, [planes, corners, images])
+
+
+def _carry(op_type: str, attributes: dict[str, Any], inputs: Tensors) -> tf.Tensor:
+    """An ONNX node whose output has the dtype and the rank of its first input."""
+    token = json.dumps([op_type, attributes])
+    return tf.raw_ops.PyFunc(input=inputs, token=token, Tout=[inputs[0].dtype])[0]

@@ -4,15 +4,17 @@ A node keeps its name, its inputs and the order of its outputs. So signatures, t
 the object graph stay valid as they are.
 """
 
+import copy
 from collections.abc import Callable, Collection
 
 import tensorflow as tf
 from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NodeDef
 
-from tensorflow_roi_pooling.python.export import graphs, replacements
+from tensorflow_roi_pooling.python.export import graphs, replacements, stock
+from tensorflow_roi_pooling.python.export.calls import Tensors
 from tensorflow_roi_pooling.python.export.errors import ExportError
-from tensorflow_roi_pooling.python.export.replacements import Tensors
-from tensorflow_roi_pooling.python.private import find_op_def
+from tensorflow_roi_pooling.python.portable.autodiff import GUARD
+from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 Compute = Callable[[NodeDef, Tensors], Tensors]
 
@@ -20,10 +22,11 @@ _PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
 _SUM_TYPES = (tf.float32.as_datatype_enum, tf.float64.as_datatype_enum)
 
 
-def _check_ops(graph: GraphDef, keep_ops: Collection[str]) -> None:
-    """Refuses a graph with an op that is neither stock nor replaceable."""
+def check(meta: MetaGraphDef, keep_ops: Collection[str]) -> set[str]:
+    """Refuses an op that is neither stock nor replaceable. Returns the kept ops that we lack."""
+    graph = meta.graph_def
     allowed = {function.signature.name for function in graph.library.function}
-    allowed.update(replacements.OUTPUT_NAMES, keep_ops)
+    allowed.update(replacements.OWN_OPS, keep_ops)
     for node in graphs.all_nodes(graph):
         if node.op in allowed:
             continue
@@ -36,19 +39,39 @@ def _check_ops(graph: GraphDef, keep_ops: Collection[str]) -> None:
                 f"it belongs neither to TensorFlow {tf.__version__} nor to this library. If your "
                 "server has it, export a SavedModel with --keep-op, or keep_ops",
             )
+    used = {node.op for node in graphs.all_nodes(graph)}
+    return {op for op in used.intersection(keep_ops) if not find_op_def(op)}
 
 
 def refusal(node: NodeDef, reason: str) -> ExportError:
     return ExportError(f"cannot export the op {node.op} (node {node.name!r}): {reason}")
 
 
-def replace_ops(meta: MetaGraphDef, compute: Compute, keep_ops: Collection[str] = ()) -> None:
-    """Changes `meta` so that each replaceable node gives `compute(node, inputs)`."""
+def for_tensorflow(meta: MetaGraphDef, *, native: bool, xla: bool) -> None:
+    """Changes `meta` for a SavedModel: on the kernels, or in stock ops that XLA may need."""
+    if native:
+        replace_ops(meta, stock.CROP_OPS, replacements.natively)
+    else:
+        ops = replacements.ALL_OPS if xla else replacements.OWN_OPS
+        replace_ops(meta, ops, replacements.Portable(xla, assertions=True))
+        if not xla:
+            _scatter_in_place(meta)
+        for node in graphs.all_nodes(meta.graph_def):
+            if node.op == "PreventGradient" and GUARD in node.name:
+                node.op = "Snapshot"  # It has no gradient either, and TensorFlow.js knows it.
+                node.attr.pop("message", None)
+    _list_ops(meta)
+
+
+def replace_ops(
+    meta: MetaGraphDef, ops: Collection[str], compute: Compute, spare: str = ""
+) -> None:
+    """Has each node of `ops` give `compute(node, inputs)`, unless it is named after `spare`."""
     graph = meta.graph_def
-    _check_ops(graph, keep_ops)
     tracer = _Tracer(graph, compute)
     for body in map(graphs.Body, [graph, *graph.library.function]):
-        nodes = [node for node in body.nodes.values() if node.op in replacements.OUTPUT_NAMES]
+        nodes = [node for node in body.nodes.values() if node.op in ops]
+        nodes = [node for node in nodes if not (spare and spare in node.name)]
         # Shapes are looked up by the old names of tensors, so trace before changing anything.
         functions = [tracer.trace(node, body) for node in nodes]
         renamed: dict[str, str] = {}
@@ -59,14 +82,13 @@ def replace_ops(meta: MetaGraphDef, compute: Compute, keep_ops: Collection[str] 
     _list_ops(meta)
 
 
-def scatter_in_place(meta: MetaGraphDef) -> None:
+def _scatter_in_place(meta: MetaGraphDef) -> None:
     """Swaps in an equal op that XLA lacks, because on a CPU TensorScatterAdd copies its input."""
     for node in graphs.all_nodes(meta.graph_def):
         if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b:
             raise refusal(node, "it has jit_compile=True, so the model cannot do without XLA")
         if node.op == "TensorScatterAdd" and node.attr["T"].type in _SUM_TYPES:
             node.op = "ScatterNdNonAliasingAdd"
-    _list_ops(meta)
 
 
 class _Tracer:
@@ -98,18 +120,27 @@ class _Tracer:
 
         while True:
             function = tf.function(portable_op, autograph=False).get_concrete_function(*specs)
-            nested = function.graph.as_graph_def(add_shapes=True).library.function
-            definitions = [function.function_def, *nested]
+            shaped = function.graph.as_graph_def(add_shapes=True)
+            definitions = [_with_shapes(function.function_def, shaped), *shaped.library.function]
             # Names end in a counter, which the process that saved the model also started from 0.
             if taken.isdisjoint(definition.signature.name for definition in definitions):
                 break
         for definition in definitions:
-            copy = self._library.function.add()
-            copy.CopyFrom(definition)
-            for inner in copy.node_def:
+            added = self._library.function.add()
+            added.CopyFrom(definition)
+            for inner in added.node_def:
                 inner.attr.pop("_gradient_op_type", None)  # It names Python code.
                 inner.ClearField("experimental_debug_info")
         return function
+
+
+def _with_shapes(function: FunctionDef, shaped: GraphDef) -> FunctionDef:
+    """A copy that records its tensors' shapes, so that its nodes can be replaced in their turn."""
+    function, nodes = copy.deepcopy(function), {node.name: node for node in shaped.node}
+    for node in function.node_def:
+        if node.name in nodes and graphs.SHAPES in nodes[node.name].attr:
+            node.attr[graphs.SHAPES].CopyFrom(nodes[node.name].attr[graphs.SHAPES])
+    return function
 
 
 def _turn_into_call(
@@ -117,7 +148,7 @@ def _turn_into_call(
 ) -> dict[str, str]:
     """Returns the new names, within a function, of the node's outputs."""
     signature = function.function_def.signature
-    names = replacements.OUTPUT_NAMES[node.op]
+    names = replacements.output_names(node)
     renamed = {}
     for position in range(len(signature.output_arg)):
         group = min(position, len(names) - 1)

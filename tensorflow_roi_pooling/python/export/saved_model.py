@@ -3,10 +3,12 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
+import tensorflow as tf
 from tensorflow.compat.v1 import MetaGraphDef
 
-from tensorflow_roi_pooling.python.export.errors import ExportError
+from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
 from tensorflow_roi_pooling.python.private import SavedModel, parse_saved_model, write_fingerprint
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -36,10 +38,24 @@ def read(folder: Path) -> SavedModel:
         raise ExportError(f"{folder} is damaged: {error}") from error
     if not model.meta_graphs:
         raise ExportError(f"{folder} is damaged: it holds no graph")
-    has_checkpoint = (folder / "variables" / "variables.index").is_file()
-    if not has_checkpoint and any(meta.HasField("saver_def") for meta in model.meta_graphs):
-        raise ExportError(f"{folder} is damaged: variables/variables.index is missing")
+    for meta in model.meta_graphs:
+        for asset in meta.asset_file_def:
+            if not (folder / "assets" / asset.filename).exists():
+                raise ExportError(f"{folder} is damaged: assets/{asset.filename} is missing")
+    if any(meta.HasField("saver_def") for meta in model.meta_graphs):
+        _check_variables(folder)
     return model
+
+
+def _check_variables(folder: Path) -> None:
+    """Reads each variable, and so verifies its checksum."""
+    if not (folder / "variables" / "variables.index").is_file():
+        raise ExportError(f"{folder} is damaged: variables/variables.index is missing")
+    with blaming(f"{folder} is damaged: its variables cannot be read"):
+        reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
+        for name, dtype in reader.get_variable_to_dtype_map().items():
+            if dtype != tf.variant:
+                reader.get_tensor(name)
 
 
 def write(model: SavedModel, source: Path, target: Path) -> None:
@@ -56,8 +72,10 @@ def write(model: SavedModel, source: Path, target: Path) -> None:
         write_fingerprint(str(target))
 
 
-def choose_signatures(model: SavedModel, wanted: str | None) -> tuple[MetaGraphDef, list[str]]:
-    """The graph that is meant for serving, and its signature `wanted` or else all of them."""
+def choose_signatures(
+    model: SavedModel, wanted: str | None, only_one: bool
+) -> tuple[MetaGraphDef, dict[str, Any]]:
+    """The graph that is meant for serving, and the `SignatureDef` `wanted` or else all."""
     serving = (meta for meta in model.meta_graphs if list(meta.meta_info_def.tags) == ["serve"])
     meta = next(serving, model.meta_graphs[0])
     names = sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
@@ -65,7 +83,11 @@ def choose_signatures(model: SavedModel, wanted: str | None) -> tuple[MetaGraphD
         raise ExportError("the model has no signature. Pass `signatures` to tf.saved_model.save()")
     if wanted is not None and wanted not in names:
         raise ExportError(f"the model has no signature {wanted!r}, only {', '.join(names)}")
-    return meta, names if wanted is None else [wanted]
+    if wanted is None and only_one and len(names) > 1:
+        if "serving_default" not in names:
+            raise ExportError(f"ONNX holds one signature. Choose among {', '.join(names)}")
+        wanted = "serving_default"
+    return meta, {name: meta.signature_def[name] for name in ([wanted] if wanted else names)}
 
 
 def _raise(error: OSError) -> None:

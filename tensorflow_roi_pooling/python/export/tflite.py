@@ -1,25 +1,52 @@
 """Writes a TFLite flatbuffer that holds only builtin ops."""
 
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.compat.v1 import MetaGraphDef
 
-from tensorflow_roi_pooling.python.export import converters, replacements, rewrite, saved_model
+from tensorflow_roi_pooling.python import portable
+from tensorflow_roi_pooling.python.export import converters, int8, replacements, rewrite
+from tensorflow_roi_pooling.python.export.calls import Call
 from tensorflow_roi_pooling.python.export.errors import ExportError
-from tensorflow_roi_pooling.python.private import SavedModel
+from tensorflow_roi_pooling.python.export.samples import Sample
+
+_LOOPS = ("While", "StatelessWhile", "LoopCond")
+_NO_LOOPS = "TFLite cannot quantise a model that has a loop"
 
 
-def write(model: SavedModel, source: Path, target: Path, signature: str | None) -> None:
-    """Converts `signature`, or else every signature."""
-    meta, signatures = saved_model.choose_signatures(model, signature)
-    for node in converters.nodes_of(meta, signatures):
-        if node.op in replacements.OUTPUT_NAMES and tf.float64 in replacements.input_dtypes(node):
+def write(
+    meta: MetaGraphDef,
+    signatures: list[str],
+    source: Path,
+    target: Path,
+    calibration: Iterable[Sample] | None,
+    say: Callable[[str], None],
+) -> None:
+    """With `calibration`, the layers are int8."""
+    needed = list(converters.nodes_of(meta, signatures))
+    for node in needed:
+        if node.op in replacements.OWN_OPS and tf.float64 in replacements.input_dtypes(node):
             raise rewrite.refusal(node, "TFLite has no float64 arithmetic")
-    rewrite.replace_ops(meta, converters.compute_portably)
+        if node.op in _LOOPS and calibration is not None:
+            raise rewrite.refusal(
+                node,
+                f"{_NO_LOOPS}. Unroll it or, if it is that of an RoI op with "
+                'implementation="portable", give that op a positive sampling_ratio',
+            )
+
+    def on_loop(call: Call) -> None:
+        if calibration is not None and call.node in needed:
+            remedy = portable.loop_remedy(call.spec, call.maps)
+            raise rewrite.refusal(call.node, f"{_NO_LOOPS}, and this call needs one. {remedy}")
+
+    path = replacements.Portable(xla=False, assertions=False, on_loop=on_loop)
+    rewrite.replace_ops(meta, replacements.ALL_OPS, path)
     converters.bypass(meta, "EnsureShape", "shape")  # The converter drops only redundant ones.
     _hide_serve_method(meta)
+    say("Converting to TFLite")
     with converters.convertible(meta, source) as folder:
         try:
             tags = set(meta.meta_info_def.tags)
@@ -28,6 +55,9 @@ def write(model: SavedModel, source: Path, target: Path, signature: str | None) 
             flatbuffer = converter.convert()
         except Exception as error:  # The converter's errors have no common class.
             raise ExportError(_explain(str(error))) from error
+    if calibration is not None:
+        say("Calibrating and quantising")
+        flatbuffer = int8.quantize(flatbuffer, calibration, signatures)
     target.write_bytes(flatbuffer)
 
 

@@ -96,9 +96,7 @@ def _extract_portably(
     size: tf.Tensor | None,
 ) -> Sequence[tf.Tensor]:
     validate = validate and not tracing_for_xla()
-    if spec.kind.border:  # PORTABLE_CROPS: pass output_size=size below.
-        raise NotImplementedError(f"{spec.method} has no portable path")
-    extraction = portable.Extraction(spec, maps, boxes, validate)
+    extraction = portable.Extraction(spec, maps, boxes, validate, size)
     return extraction.output_and_winners() if return_argmax else [extraction.output()]
 
 

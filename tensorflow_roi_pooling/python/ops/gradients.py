@@ -67,8 +67,7 @@ def _box_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
     regions, maps, (grad,) = raw.read_operands(op, op.inputs)
     # Nearest has the box gradient of bilinear.
     spec = regions.spec._replace(box_gradients=True, nearest=False)
-    if spec.kind.border:  # PORTABLE_CROPS: pass output_size=_run_time_size(regions, grad) below.
-        raise NotImplementedError(f"{spec.method} has no portable path")
+    size = _run_time_size(regions, grad)
     # Copies, so that a tensor which fills two roles gets a gradient for each.
     sources = [tf.identity(tensor) for tensor in (*maps, regions.boxes, grad)]
     *maps, boxes, grad = sources
@@ -77,7 +76,7 @@ def _box_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
         with tf.GradientTape(watch_accessed_variables=False) as inner:
             inner.watch(boxes)
             watched = regions._replace(boxes=boxes).as_boxes()
-            output = portable.Extraction(spec, maps, watched).output()
+            output = portable.Extraction(spec, maps, watched, output_size=size).output()
         box_grad = inner.gradient(output, boxes, grad)
     zero = tf.UnconnectedGradients.ZERO
     results = outer.gradient(box_grad, sources, upstream, unconnected_gradients=zero)

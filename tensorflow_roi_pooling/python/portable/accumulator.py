@@ -1,4 +1,4 @@
-"""A large tensor that a loop adds to."""
+"""A large tensor that many steps add to."""
 
 import tensorflow as tf
 
@@ -22,10 +22,16 @@ def start(initial: tf.Tensor) -> tf.Tensor:
     return handle
 
 
-def add(accumulator: tf.Tensor, indices: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+def add(
+    accumulator: tf.Tensor, indices: tf.Tensor, rows: tf.Tensor, name: str | None = None
+) -> tf.Tensor:
     """Adds to rows, and returns the accumulator to use from now on."""
+    if not rows.shape[-1]:  # Scattering no channels is an error, but scattering nothing is not.
+        sizes = tf.shape(rows, tf.int32)
+        count = sizes[0] * tf.minimum(sizes[-1], 1)
+        indices, rows = indices[:count], rows[:count]
     if accumulator.dtype != tf.resource:
-        return tf.tensor_scatter_nd_add(accumulator, indices, rows)
+        return tf.tensor_scatter_nd_add(accumulator, indices, rows, name=name)
     tf.raw_ops.ResourceScatterNdAdd(ref=accumulator, indices=indices, updates=rows)
     return accumulator
 

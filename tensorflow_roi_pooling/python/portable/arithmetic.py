@@ -6,6 +6,8 @@ and divides approximately on GPUs, and Grappler reorders sums. Float64 is no way
 and TFLite lack it.
 """
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
@@ -32,6 +34,11 @@ def rounded(x: tf.Tensor) -> tf.Tensor:
     return tf.minimum(x, tf.abs(x))
 
 
+def clip(x: tf.Tensor, highest: tf.Tensor) -> tf.Tensor:
+    """Limits `x` to the range from 0 to `highest`."""
+    return tf.minimum(tf.maximum(x, 0.0), highest)
+
+
 def round_half_away(x: tf.Tensor) -> tf.Tensor:
     """Rounds to the nearest integer, and halves away from zero."""
     size = tf.abs(x)
@@ -47,8 +54,10 @@ def _split(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return high, x - high
 
 
-def divide(dividend: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
+def divide(dividend: tf.Tensor, divisor: tf.Tensor | float) -> tf.Tensor:
     """The correctly rounded quotient: the device's own, corrected by its exact remainder."""
+    if isinstance(divisor, float) and math.log2(divisor).is_integer():
+        return rounded(dividend / divisor)
     quotient = rounded(dividend / divisor)
     remainder = dividend
     divisor_parts = _split(divisor)

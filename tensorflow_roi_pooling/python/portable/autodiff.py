@@ -8,6 +8,9 @@ from tensorflow_roi_pooling.python import private
 
 Gradient = Callable[[tf.Tensor], list[tf.Tensor]]
 
+GUARD = "an_exported_roi_op_cannot_be_differentiated"
+"""Names the node that refuses. Exports keep the name, though not the message."""
+
 _LOST = (
     "the gradient of a portable RoI op is a tf.custom_gradient, and it has been lost. Around "
     "tf.vectorized_map, differentiate inside the mapped function or use tf.map_fn. An exported "
@@ -22,7 +25,7 @@ def with_gradient(result: tf.Tensor, sources: Sequence[tf.Tensor], gradient: Gra
     def attach(*sources: tf.Tensor) -> tuple[tf.Tensor, Gradient]:
         # Reached only where the custom gradient is lost, which would otherwise give zeros.
         dependent = tf.identity_n([result, *sources])[0]
-        return tf.raw_ops.PreventGradient(input=dependent, message=_LOST), gradient
+        return tf.raw_ops.PreventGradient(input=dependent, message=_LOST, name=GUARD), gradient
 
     # In a graph, forward mode would differentiate the ops above and ignore the custom gradient.
     with private.unrecorded():

@@ -10,20 +10,24 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import rules
-from tensorflow_roi_pooling.python.checks import Checks
+from tensorflow_roi_pooling.python.checks import Checks, all_of, same
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite, round_half_away, rounded
 from tensorflow_roi_pooling.python.portable.levels import choose_maps
 from tensorflow_roi_pooling.python.portable.rows import Rows, read_rows
-from tensorflow_roi_pooling.python.portable.slots import Slots
+from tensorflow_roi_pooling.python.portable.shapes import Size
+from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots, slots_for
 from tensorflow_roi_pooling.python.portable.table import Table, build_table
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+
+_MAX_POINTS = 16384
 
 
 class Regions(NamedTuple):
     """Where the box in each slot lies, in cells. Left-over slots hold padding."""
 
     slots: Slots
+    output_size: tuple[Size, Size]
     start: tf.Tensor
     """Pairs. From the centre, along the box's own axes, if it is rotated."""
     length: tf.Tensor
@@ -36,22 +40,39 @@ class Regions(NamedTuple):
     first_cell: tf.Tensor
     """int64: how many cells of the table come before the box's image."""
     live: tf.Tensor
-    """False for a box that reads nothing: padding, a bad box, an overflow or an empty map."""
+    """False for padding and bad boxes. Unless the op extrapolates, also for an overflow or an empty
+    map."""
     bad: tf.Tensor
     """True for a box whose output is NaN."""
     centre: tf.Tensor | None = None
     angle: tf.Tensor | None = None
+    sides: tf.Tensor | None = None
+    """Of a box of points, before scaling."""
 
 
 def place(
-    spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes, validate: bool = False
+    spec: RoiSpec,
+    maps: Sequence[tf.Tensor],
+    boxes: Boxes,
+    validate: bool = False,
+    output_size: tf.Tensor | None = None,
+    make_slots: SlotMaker = slots_for,
 ) -> tuple[Table, Regions]:
     """Checks a call, and places its boxes on its maps."""
     checks = Checks(spec.method, at_run_time=True)
     rules.check_call(checks, spec, maps, boxes)
-    maps, boxes = checks.after((maps, boxes))
+    if output_size is not None:
+        shape = checks.shape(output_size)
+        is_pair = all_of(same(shape.rank, 1), same(shape[0], 2))
+        checks.require(is_pair, "output_size must have shape [2], got ", shape)
+        output_size = tf.reshape(checks.after(output_size), [2])
+        fits = tf.reduce_all((output_size >= 1) & (output_size <= _MAX_POINTS))
+        checks.require(fits, f"output_size must be from 1 to {_MAX_POINTS}, got ", output_size)
+    maps, boxes, output_size = checks.after((maps, boxes, output_size))
+    height, width = spec[1:3] if output_size is None else tf.unstack(output_size, 2)
     table = build_table(spec, maps)
-    return table, _locate(spec, table, read_rows(spec, table, boxes, checks.passed(), validate))
+    rows = read_rows(spec, table, boxes, checks.passed(), validate, make_slots)
+    return table, _locate(spec, table, rows, (height, width))
 
 
 def _corners(spec: RoiSpec, coordinates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -77,39 +98,59 @@ def _extent(spec: RoiSpec, near: tf.Tensor, far: tf.Tensor) -> tuple[tf.Tensor, 
     return near, tf.maximum(far - near, 1.0)
 
 
-def _locate(spec: RoiSpec, table: Table, rows: Rows) -> Regions:
+def _span(
+    spec: RoiSpec, output_size: tuple[Size, Size], near: tf.Tensor, far: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The start and length of boxes of points, before scaling. A lone point lies in the middle."""
+    length = rounded(far - near)
+    if not spec.aligns_corners:
+        return near, length
+    is_lone = tf.equal(tf.stack(output_size) * spec.points_per_bin, 1)[:, None]
+    return tf.where(is_lone, rounded(rounded(near + far) * 0.5), near), tf.where(
+        is_lone, 0.0, length
+    )
+
+
+def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: tuple[Size, Size]) -> Regions:
     """`start` and `length` are differentiable."""
     slots, coordinates, image, chosen, usable, bad = rows
     near, far = _corners(spec, coordinates)
     num_maps = table.map_sizes.shape[0]
     if chosen is None:
         sides = far - near
-        chosen = choose_maps(spec, num_maps, sides[0] * sides[1])
+        chosen = choose_maps(spec, num_maps if spec.kind.pyramid else 1, sides[0] * sides[1])
     map_size = tf.transpose(tf.gather(table.map_sizes, chosen))
     height, width = (tf.cast(side, tf.int64) for side in tf.unstack(map_size, 2))
     map_size = tf.cast(map_size, tf.float32)
 
-    if spec.format.relative:
+    if spec.kind.normalized:
+        scale = map_size - 1.0
+    elif spec.format.relative:
         scale = map_size
     elif spec.kind.pyramid:
         scale = tf.gather(1 / np.array(spec.map_strides(num_maps), np.float32), chosen)
     else:
         scale = tf.constant(spec.scales, tf.float32, [2, 1])
-    near, far = rounded(near * scale), rounded(far * scale)
+    given, near, far = (near, far), rounded(near * scale), rounded(far * scale)
 
-    centre = angle = None
+    centre = angle = given_sides = None
     if spec.kind.is_rotated:
         centre = near - 0.5 if spec.aligned else near
         angle = -coordinates[4] if spec.clockwise else coordinates[4]
         length = far if spec.aligned else tf.maximum(far, 1.0)
         start = length * -0.5
+    elif spec.kind.grid is Grid.POINTS:
+        given_start, given_sides = _span(spec, output_size, *given)
+        start, length = rounded(given_start * scale), rounded(given_sides * scale)
     else:
         start, length = _extent(spec, near, far)
 
-    in_range = is_finite(near) & is_finite(length) & (map_size > 0.0)
-    live = usable & tf.reduce_all(in_range, 0)
+    live = usable
+    if spec.kind.grid is not Grid.POINTS:
+        live &= tf.reduce_all(is_finite(near) & is_finite(length) & (map_size > 0.0), 0)
     return Regions(
         slots=slots,
+        output_size=output_size,
         start=tf.where(live, start, 0.0),
         length=tf.where(live, length, 1.0),
         near=near,
@@ -122,4 +163,5 @@ def _locate(spec: RoiSpec, table: Table, rows: Rows) -> Regions:
         bad=bad,
         centre=None if centre is None else tf.where(live, centre, 0.0),
         angle=angle,
+        sides=given_sides,
     )

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.methods import Border
 from tensorflow_roi_pooling.python.portable.arithmetic import rounded
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
@@ -28,16 +29,20 @@ def choose_maps(spec: RoiSpec, num_maps: int, area: tf.Tensor) -> tf.Tensor:
     """The int32 position in the pyramid of each box, given its area."""
     chosen = tf.zeros_like(area, tf.int32)
     for stride in spec.map_strides(num_maps)[1:]:
-        least = _least_area(stride, spec.canonical_size, spec.canonical_level)
+        is_exact = spec.kind.border is Border.EXTEND
+        least = _least_area(stride, spec.canonical_size, spec.canonical_level, is_exact)
         chosen += tf.cast(area >= least, tf.int32)
     return chosen
 
 
 @functools.cache
-def _least_area(stride: float, canonical_size: float, canonical_level: int) -> float:
+def _least_area(
+    stride: float, canonical_size: float, canonical_level: int, is_exact: bool
+) -> float:
     """The least float32 area that reaches a map of `stride`, by bisection.
 
-    Comparing with it spares the graph a logarithm, whose last place differs between devices.
+    Comparing with it spares the graph a logarithm, whose last place differs between devices. With
+    `is_exact` the rule is the Model Garden's, which allows nothing for rounding.
     """
 
     def area_of(bits: int) -> np.float32:
@@ -49,8 +54,13 @@ def _least_area(stride: float, canonical_size: float, canonical_level: int) -> f
         middle = (below + reaching) // 2
         with np.errstate(all="ignore"):
             ratio = np.sqrt(area_of(middle)) / np.float32(canonical_size)
-        octaves = np.float32(math.log2(ratio) if ratio > 0 else -math.inf)
-        if (np.float32(canonical_level) + octaves) + np.float32(1e-6) >= level:
+        if is_exact:
+            log = np.float32(math.log(ratio) if ratio > 0 else -math.inf)
+            reached = np.floor(log / np.float32(math.log(2))) + canonical_level
+        else:
+            octaves = np.float32(math.log2(ratio) if ratio > 0 else -math.inf)
+            reached = (np.float32(canonical_level) + octaves) + np.float32(1e-6)
+        if reached >= level:
             reaching = middle
         else:
             below = middle

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python.checks import Checks, Condition, same
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of, with_shape
-from tensorflow_roi_pooling.python.portable.slots import Slots, slots_for
+from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots
 from tensorflow_roi_pooling.python.portable.table import Table
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
@@ -26,11 +26,16 @@ class Rows(NamedTuple):
 
 
 def read_rows(
-    spec: RoiSpec, table: Table, boxes: Boxes, shapes_hold: Condition, validate: bool
+    spec: RoiSpec,
+    table: Table,
+    boxes: Boxes,
+    shapes_hold: Condition,
+    validate: bool,
+    make_slots: SlotMaker,
 ) -> Rows:
     """`shapes_hold` can be false only where assertions are dropped. Then every box is bad."""
-    slots, coordinates, indices = _split_columns(spec, boxes)
-    is_real = (tf.range(slots.size) < slots.num_boxes) & tf.not_equal(indices, -1)
+    slots, coordinates, indices = _split_columns(spec, boxes, make_slots)
+    is_real = (slots.numbers() < slots.num_boxes) & tf.not_equal(indices, -1)
     if boxes.mask is not None:
         is_real &= tf.not_equal(_per_slot(slots, boxes.mask), 0)
     level = None if boxes.levels is None else _per_slot(slots, boxes.levels)
@@ -75,14 +80,16 @@ def _per_slot(slots: Slots, values: tf.Tensor) -> tf.Tensor:
     return slots.fill(tf.reshape(tf.cast(values, tf.int64), [-1]))
 
 
-def _split_columns(spec: RoiSpec, boxes: Boxes) -> tuple[Slots, tf.Tensor, tf.Tensor]:
+def _split_columns(
+    spec: RoiSpec, boxes: Boxes, make_slots: SlotMaker
+) -> tuple[Slots, tf.Tensor, tf.Tensor]:
     """Returns the slots, their coordinates and their image indices, which may be floats."""
     wanted, rows = spec.kind.columns, boxes.coordinates
     rank = rows.shape.rank
     shape = tf.shape(rows, tf.int32) if rank is None else sizes_of(rows, rank)
     if rank != 2:
         rows = tf.reshape(rows, [-1, shape[-1]])
-    slots = slots_for(rows)
+    slots = make_slots(rows)
     by_column = slots.fill(tf.transpose(rows, [1, 0]), axis=1)
     coordinates = with_shape(by_column[-wanted:], [wanted, None])
     if boxes.indices is not None:
@@ -91,7 +98,7 @@ def _split_columns(spec: RoiSpec, boxes: Boxes) -> tuple[Slots, tf.Tensor, tf.Te
     has_column = rank != 3 and same(shape[-1], wanted + 1)
     if has_column is True:
         return slots, coordinates, tf.stop_gradient(by_column[0])
-    by_order = tf.range(slots.size) // tf.maximum(shape[-2], 1)
+    by_order = slots.numbers() // tf.maximum(shape[-2], 1)
     if has_column is False:
         return slots, coordinates, by_order
     indices = tf.where(has_column, by_column[0], tf.cast(by_order, tf.float32))

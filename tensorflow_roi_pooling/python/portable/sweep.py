@@ -1,8 +1,11 @@
-"""The loop over the terms of all bins.
+"""The loop over the terms of all bins, for the ops whose bins may have any number of them.
 
 The terms are laid end to end and cut into blocks with a fixed number of lanes, one term to a lane.
 So shapes are static, as XLA needs; memory is one block's; and a huge bin costs its own terms and
 slows no other. A bin may span blocks, and an empty one takes a single idle lane.
+
+Most runtimes copy what a step adds to. So a block is a fixed share of that, which makes the number
+of steps independent of the number of boxes, and the time linear in it.
 """
 
 from collections.abc import Callable
@@ -10,35 +13,39 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable import accumulator
-from tensorflow_roi_pooling.python.portable.shapes import Size
+from tensorflow_roi_pooling.python.portable.shapes import Size, with_shape
 from tensorflow_roi_pooling.python.portable.slots import Slots
-from tensorflow_roi_pooling.python.portable.terms import Derivative, Taps, Terms, select
+from tensorflow_roi_pooling.python.portable.steps import Combine, State, Step
+from tensorflow_roi_pooling.python.portable.terms import (
+    FIRST_RANK,
+    Derivative,
+    Geometry,
+    Terms,
+    by_axis,
+)
 
-MAX_LANES = 32768
-"""Keeps the running sums of a block, at most the square of this, within int32."""
+DISTINCT_BINS = "add_to_distinct_bins"
+"""Names the one scatter whose indices repeat only where the result is thrown away."""
 
-Combine = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-State = tuple[tf.Tensor, ...]
-LanePolicy = Callable[[int | None, int | None], int]
-"""Chooses the lanes of a block from the number of bins and of channels, where those are known."""
+_BINS_PER_LANE = 16
+_FEWEST_ELEMENTS = 2**16
 
 
-class Block(NamedTuple):
-    """One step's work: a term for each lane."""
-
+class _Block(NamedTuple):
+    step: Step
     bins: tf.Tensor
     """int64 [lanes, 3]: the box, row and column of the lane's bin."""
     term: tf.Tensor
     """How many terms of the same bin come before this one."""
     ends_bin: tf.Tensor
-    taps: Taps
 
 
-def default_lanes(bins: int | None, channels: int | None) -> int:
-    """Enough lanes to hide the cost of launching ops, and a small share of a large output."""
-    in_cache = min(max(2**18 // max(channels or 256, 1), 64), 2048)
-    return min(max(in_cache, (bins or 0) // 64), MAX_LANES)
+def choose_lanes(rows: tf.Tensor, channels: int) -> tf.Tensor:
+    """The lanes for an accumulator of `rows`. With few channels, geometry takes the most memory."""
+    fewest = min(max(_FEWEST_ELEMENTS // channels, 64), 2048)
+    return tf.maximum(rows // (_BINS_PER_LANE + 256 // channels), fewest)
 
 
 class Sweep(NamedTuple):
@@ -47,33 +54,19 @@ class Sweep(NamedTuple):
     terms: Terms
     slots: Slots
     channels: Size
-    lanes: int
 
     def run(
-        self, step: Callable[..., State], state: State, derivative: Derivative = (None, None)
+        self, step: Callable[..., State], state: State, derivative: Derivative, rows: Size = 0
     ) -> State:
-        """Returns the state after `state = step(block, *state)` for each block."""
+        """Returns the state after `state = step(each, *state)` for each step.
 
-        def body(cursor: State, state: State) -> tuple[State, State]:
-            block, cursor = self._block(cursor, derivative)
-            return cursor, tuple(
-                new if tf.executing_eagerly() else tf.ensure_shape(new, old.shape)
-                for new, old in zip(step(block, *state), state, strict=True)
-            )
-
-        zero = tf.constant(0)
-        # Scattering no channels is an error.
-        end = self.slots.num_boxes * tf.minimum(self.channels, 1)
-        return tf.while_loop(
-            lambda cursor, _: cursor[0] < end,
-            body,
-            ((zero, zero, zero), state),
-            parallel_iterations=1,
-        )[1]
+        The state may be an accumulator of `rows`.
+        """
+        return self._loop(lambda block, *state: step(block.step, *state), state, derivative, rows)
 
     def fold(
         self,
-        values_of: Callable[[Block], tf.Tensor],
+        values_of: Callable[[Step], tf.Tensor],
         combine: Combine,
         neutral: float,
         empty: tf.Tensor,
@@ -83,54 +76,94 @@ class Sweep(NamedTuple):
 
         `empty` is the result, for each box, of a bin with no term. It is 0 if the box has terms.
         """
-        spec = self.terms.spec
-        shape = [self.slots.size, spec.output_height, spec.output_width, self.channels]
+        shape = [self.slots.size, *self.terms.output_size, self.channels]
         nothing = tf.fill([1, self.channels], tf.constant(neutral, empty.dtype))
         spare = tf.cast(tf.stack([self.slots.num_boxes, 0, 0]), tf.int64)
 
-        def step(block: Block, output: tf.Tensor, carry: tf.Tensor) -> State:
-            values = tf.concat([nothing, carry, values_of(block)], 0)
+        def step(block: _Block, output: tf.Tensor, carry: tf.Tensor) -> State:
+            values = tf.concat([nothing, carry, values_of(block.step)], 0)
             totals = _scan(values, block.term, combine)[2:]
             # Each bin gets one addition, to zero. Unlike an update, that can be vectorised.
             targets = tf.where(block.ends_bin[:, None], block.bins, spare)
-            return accumulator.add(output, targets, totals), totals[-1:]
+            return accumulator.add(output, targets, totals, DISTINCT_BINS), totals[-1:]
 
         output = accumulator.start(tf.broadcast_to(empty[:, None, None, None], shape))
-        return accumulator.finish(self.run(step, (output, nothing), derivative)[0], empty.dtype)
+        return accumulator.finish(self._loop(step, (output, nothing), derivative)[0], empty.dtype)
 
-    def _block(self, cursor: State, derivative: Derivative) -> tuple[Block, State]:
+    def _loop(
+        self, step: Callable[..., State], state: State, derivative: Derivative, rows: Size = 0
+    ) -> State:
+        bins = tf.cast(self.slots.size, tf.int64) * self.terms.spec.bins
+        channels = max(self.channels, 1) if isinstance(self.channels, int) else 256
+        most = tf.minimum(tf.maximum(bins, tf.cast(rows, tf.int64)), tf.int32.max)
+        lanes = choose_lanes(tf.cast(most, tf.int32), channels)
+        # One lane more than a block has, to see where the next starts. No more bins can fit.
+        lane = tf.range(lanes + 1)
+
+        def body(cursor: State, state: State) -> tuple[State, State]:
+            block, cursor = self._block(cursor, lane, derivative)
+            return cursor, tuple(
+                new if tf.executing_eagerly() else tf.ensure_shape(new, old.shape)
+                for new, old in zip(step(block, *state), state, strict=True)
+            )
+
+        zero = tf.constant(0)
+        return tf.while_loop(
+            lambda cursor, _: cursor[0] < self.slots.num_boxes,
+            body,
+            ((zero, zero, zero), state),
+            parallel_iterations=1,
+        )[1]
+
+    def _block(
+        self, cursor: State, lane: tf.Tensor, derivative: Derivative
+    ) -> tuple[_Block, State]:
         """The block at `cursor`, which is a box, a bin and a term, and the next block's cursor."""
         first_box, first_bin, done = cursor
-        spec = self.terms.spec
-        bins_per_box = spec.bins
-        # One lane more than the block has, to see where the next starts. No more bins can fit.
-        size = self.lanes + 1
-        lane = tf.range(size)
-        box = tf.minimum(first_box + (first_bin + lane) // bins_per_box, self.slots.num_boxes)
-        bin_number = (first_bin + lane) % bins_per_box
+        terms, spec, size = self.terms, self.terms.spec, tf.size(lane, tf.int32)
+        box = tf.minimum(first_box + (first_bin + lane) // spec.bins, self.slots.num_boxes)
+        bin_number = (first_bin + lane) % spec.bins
         bin_yx = tf.stack([bin_number // spec.output_width, bin_number % spec.output_width])
-        geometry = self.terms.describe(box, bin_yx)
+        geometry = terms.describe(_select(terms.boxes, box), bin_yx)
         rows, columns = tf.unstack(tf.cast(geometry["count"], tf.int32), 2)
         count = rows * columns
 
         skipped = tf.where(tf.equal(lane, 0), done, 0)
         taken = tf.minimum(tf.maximum(count, 1) - skipped, size)
-        ends = tf.cumsum(taken)
-        changes = tf.scatter_nd(tf.minimum(ends, size)[:, None], tf.ones_like(ends), [size + 1])
-        owner = tf.cumsum(changes[:size])
-        term = lane - tf.gather(ends - taken - skipped, owner)
+        limit = tf.cast(size, tf.int64)
+        ends = tf.cast(tf.minimum(tf.cumsum(tf.cast(taken, tf.int64)), limit), tf.int32)
+        changes = tf.scatter_nd(ends[:, None], tf.ones_like(ends), [size + 1])
+        owner = tf.cumsum(changes[:-1])
+        term = lane - tf.gather(tf.pad(ends, [[1, 0]])[:-1] - skipped, owner)
         cursor = (tf.gather(box, owner[-1]), tf.gather(bin_number, owner[-1]), term[-1])
 
         owner, term = owner[:-1], term[:-1]
         box, count = tf.gather(box, owner), tf.gather(count, owner)
         bins = tf.concat([box[None], tf.gather(bin_yx, owner, axis=1)], 0)
-        block = Block(
-            bins=tf.cast(tf.transpose(bins), tf.int64),
-            term=term,
-            ends_bin=tf.equal(term + 1, count),
-            taps=self.terms.taps(select(geometry, owner), box, term, count > 0, derivative),
-        )
-        return block, cursor
+        bins = with_shape(tf.cast(tf.transpose(bins), tf.int64), [None, 3])
+        geometry, per_row = _select(geometry, owner), tf.maximum(tf.gather(columns, owner), 1)
+        term_yx = tf.cast(tf.stack([term // per_row, term % per_row]), tf.float32)
+        taps = terms.cross(*by_axis(terms.cells(geometry, term_yx, count > 0, derivative)))
+
+        def ranks() -> list[tf.Tensor]:
+            order = [term] * 4
+            if spec.kind.grid is Grid.CELLS:
+                first_row = tf.cast(geometry["first_row"][0], terms.row_dtype)
+                order = [tf.cast(row - first_row, tf.int32) for row in taps.rows]
+            return [tf.where(count > 0, FIRST_RANK - each, 0)[:, None] for each in order]
+
+        def pick(per_bin: tf.Tensor) -> tf.Tensor:
+            strides = tf.constant([spec.bins, spec.output_width, 1], tf.int64)
+            count = tf.cast(self.slots.size, tf.int64) * spec.bins
+            by_bin = tf.reshape(per_bin, [count, tf.cast(self.channels, tf.int64)])
+            return tf.gather(by_bin, tf.reduce_sum(bins * strides, 1))
+
+        step = Step(taps, ranks, pick)
+        return _Block(step, bins, term, tf.equal(term + 1, count)), cursor
+
+
+def _select(pairs: Geometry, indices: tf.Tensor) -> Geometry:
+    return {name: tf.gather(pair, indices, axis=1) for name, pair in pairs.items()}
 
 
 def _scan(values: tf.Tensor, term: tf.Tensor, combine: Combine) -> tf.Tensor:
@@ -139,7 +172,7 @@ def _scan(values: tf.Tensor, term: tf.Tensor, combine: Combine) -> tf.Tensor:
     `values` has the neutral value, the last block's last total, and then the lanes. TensorFlow's
     segment ops would be shorter, but their maximum loses NaN and minus infinity.
     """
-    row = tf.range(term.shape[0] + 2)
+    row = tf.range(tf.size(term, tf.int32) + 2)
     reach = tf.concat([[0, 0], tf.minimum(term, row[1:-1])], 0)
     longest = tf.reduce_max(reach)
 

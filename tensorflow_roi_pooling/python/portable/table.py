@@ -16,7 +16,10 @@ class Table(NamedTuple):
     """
 
     rows: tf.Tensor
-    """[rows, output channels], in the dtype of sums."""
+    """[rows, output channels], in the dtype of sums, or uint8 if the maps are."""
+    num_rows: Size
+    dtype: tf.DType
+    """That of sums."""
     rows_per_cell: int
     """One for each bin if the op is position sensitive, else 1."""
     batch: Size
@@ -29,6 +32,7 @@ class Table(NamedTuple):
 def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
     """Stacks the cells of checked maps."""
     dtype = tf.float64 if maps[0].dtype == tf.float64 else tf.float32
+    stored = tf.uint8 if maps[0].dtype == tf.uint8 else dtype
     shapes = [sizes_of(features, 4) for features in maps]
     batch, _, _, channels = shapes[0]
     rows_per_cell = 1
@@ -36,7 +40,7 @@ def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
         rows_per_cell = spec.bins
         channels //= rows_per_cell
 
-    parts = [tf.zeros([1, channels], dtype)]
+    parts = [tf.zeros([1, channels], stored)]
     first_cells = [tf.constant(0, tf.int64)]
     for features, shape in zip(maps, shapes, strict=True):
         images, height, width, depth = (
@@ -45,11 +49,14 @@ def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
         cells = images * height * width
         if rows_per_cell > 1:
             features = tf.transpose(tf.reshape(features, [cells, depth, rows_per_cell]), [0, 2, 1])
-        parts.append(tf.cast(tf.reshape(features, [cells * rows_per_cell, depth]), dtype))
+        parts.append(tf.cast(tf.reshape(features, [cells * rows_per_cell, depth]), stored))
         first_cells.append(first_cells[-1] + cells)
     known_channels = channels if isinstance(channels, int) else None
+    rows = with_shape(tf.concat(parts, 0), [None, known_channels])
     return Table(
-        rows=with_shape(tf.concat(parts, 0), [None, known_channels]),
+        rows=rows,
+        num_rows=tf.shape(rows, tf.int64)[0] if rows.shape[0] is None else rows.shape[0],
+        dtype=dtype,
         rows_per_cell=rows_per_cell,
         batch=batch,
         map_sizes=tf.stack([tf.stack(shape[1:3]) for shape in shapes]),

@@ -1,0 +1,115 @@
+"""Turns the inputs that a user gives, for a check or for calibration, into calls of signatures."""
+
+import itertools
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tensorflow_roi_pooling.python.export.errors import ExportError
+
+Samples: TypeAlias = (
+    str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
+)
+Specs = dict[str, tf.TensorSpec]
+
+
+class Sample(NamedTuple):
+    signature: str
+    inputs: dict[str, np.ndarray]
+
+
+def read(given: Samples, signatures: Mapping[str, Any], what: str) -> Iterator[Sample]:
+    """Gives each sample to every `SignatureDef` that has its inputs. `what` is the option's name.
+
+    A file is read and the first sample is checked at once, so that a mistake costs no conversion.
+    """
+    specs = {
+        name: {key: tf.TensorSpec(x.tensor_shape, x.dtype) for key, x in signature.inputs.items()}
+        for name, signature in signatures.items()
+    }
+    samples = (call for item in _items(given, what) for call in _calls(item, specs, what))
+    if (first := next(samples, None)) is None:
+        raise ExportError(f"{what} holds no samples")
+    return itertools.chain([first], samples)
+
+
+def _items(given: Samples, what: str) -> Iterable[Any]:
+    if isinstance(given, (str, os.PathLike)):
+        try:
+            with open(given, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                return [dict(arrays)]
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            raise ExportError(f"{what}: {given} is not a readable .npz file: {error}") from error
+    items = given() if callable(given) else given
+    if isinstance(items, (Mapping, np.ndarray, tf.Tensor)):
+        return [items]
+    if not isinstance(items, Iterable):
+        raise ExportError(f"{what} must be a .npz file, a dict or an iterable, got {items!r}")
+    return items
+
+
+def _calls(item: Any, specs: Mapping[str, Specs], what: str) -> Iterator[Sample]:
+    if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
+        specs, item = {name: each for name, each in specs.items() if name == item[0]}, item[1]
+    matches = {name: named for name, each in specs.items() if (named := _name(item, each))}
+    if not matches:
+        got = f"has {', '.join(sorted(item))}" if isinstance(item, Mapping) else "has no names"
+        taken = "; ".join(f"{name} takes {', '.join(sorted(each))}" for name, each in specs.items())
+        raise ExportError(f"a sample of {what} {got}, but {taken or 'no such signature is there'}")
+    for name, named in matches.items():
+        arrays = {key: _convert(value, specs[name][key], key, what) for key, value in named.items()}
+        yield from (Sample(name, inputs) for inputs in _split(arrays, specs[name], what))
+
+
+def _name(item: Any, specs: Specs) -> dict[str, Any] | None:
+    """A signature keeps no order, so arrays in a list are told apart by their shapes."""
+    if isinstance(item, Mapping):
+        return {key: item[key] for key in specs} if set(specs) <= set(item) else None
+    arrays = item if isinstance(item, (list, tuple)) else [item]
+    if len(arrays) != len(specs):
+        return None
+    if len(specs) == 1:
+        return dict(zip(specs, arrays, strict=True))
+    fits = [[key for key, x in specs.items() if _fits(x, np.shape(array))] for array in arrays]
+    if sorted(fits) != [[key] for key in sorted(specs)]:
+        return None
+    return {key: array for (key,), array in zip(fits, arrays, strict=True)}
+
+
+def _convert(value: Any, spec: tf.TensorSpec, key: str, what: str) -> np.ndarray:
+    array, dtype = np.asarray(value), spec.dtype
+    if dtype == tf.string:
+        return array
+    if array.dtype.kind in "biufV":  # bfloat16 is a V.
+        with np.errstate(all="ignore"):
+            converted = np.asarray(array, dtype.as_numpy_dtype, order="C")
+        if dtype.is_floating or np.array_equal(converted, array):
+            return converted
+    raise ExportError(f"{what}: the input {key} must hold {dtype.name}, got {array.dtype}")
+
+
+def _fits(spec: tf.TensorSpec, shape: tuple[int, ...]) -> bool:
+    return bool(spec.shape.is_compatible_with(shape))
+
+
+def _split(arrays: dict[str, np.ndarray], specs: Specs, what: str) -> list[dict[str, np.ndarray]]:
+    """The arrays are one call, a stack of calls, or a batch for a model that takes one."""
+    if all(_fits(specs[key], array.shape) for key, array in arrays.items()):
+        return [arrays]
+    (count, *others) = {array.shape[:1] for array in arrays.values()}
+    for leading in () if others or not count else ((), (1,)):
+        shapes = {key: (*leading, *array.shape[1:]) for key, array in arrays.items()}
+        if all(_fits(specs[key], shape) for key, shape in shapes.items()):
+            return [
+                {key: array[number, ...].reshape(shapes[key]) for key, array in arrays.items()}
+                for number in range(count[0])
+            ]
+    key = next(key for key, array in arrays.items() if not _fits(specs[key], array.shape))
+    raise ExportError(
+        f"{what}: the input {key} must have shape {specs[key].shape}, got {arrays[key].shape}. "
+        "For several samples, stack every input along a new first axis"
+    )

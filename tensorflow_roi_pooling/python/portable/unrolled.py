@@ -1,0 +1,170 @@
+"""A static graph over the terms of all bins, for the ops whose bins have a fixed number of them.
+
+A step takes one term of every bin in a band of output rows. Steps run in turn, which bounds their
+memory, and a thin band stays in the cache from its gathers to their sum.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tensorflow_op_kit import tracing_for_xla
+from tensorflow_roi_pooling.python.methods import Grid
+from tensorflow_roi_pooling.python.portable.shapes import Size
+from tensorflow_roi_pooling.python.portable.slots import Slots
+from tensorflow_roi_pooling.python.portable.steps import Combine, State, Step
+from tensorflow_roi_pooling.python.portable.terms import (
+    FIRST_RANK,
+    Cells,
+    Derivative,
+    Taps,
+    Terms,
+    by_axis,
+)
+from tensorflow_roi_pooling.python.spec import RoiSpec
+
+MAX_TERMS = 64
+"""Each term of a bin adds nodes to the graph, so beyond this many the loop takes over."""
+
+_STEPS = 16
+_SWAP = [0, 2, 1, 3]
+_BAND_ELEMENTS = 2**17
+
+Band = tuple[int, Size]
+
+
+def terms_per_bin(spec: RoiSpec) -> tuple[int, int] | None:
+    """Down and across, or None if a static graph cannot visit them."""
+    if spec.kind.grid is Grid.POINTS:
+        down, across = spec.points_per_bin
+    else:
+        down = across = 0 if spec.kind.grid is Grid.CELLS else max(spec.sampling_ratio, 0)
+    return (down, across) if 0 < down * across <= MAX_TERMS else None
+
+
+def bands(shape: list[Size], most: int) -> list[Band]:
+    """Divides the rows of an output [boxes, height, width, channels]."""
+    boxes, height, width, channels = shape
+    if not isinstance(height, int):
+        return [(0, height)]
+    count = min(height, most)
+    if isinstance(boxes, int) and isinstance(channels, int):
+        count = min(count, max(boxes * height * width * channels // _BAND_ELEMENTS, 1))
+    return list(itertools.pairwise(height * number // count for number in range(count + 1)))
+
+
+class Unrolled(NamedTuple):
+    """Has the methods of `Sweep`. Lanes are [slots, rows of the band, width]."""
+
+    terms: Terms
+    slots: Slots
+    channels: Size
+    grid: tuple[int, int]
+
+    def run(
+        self, step: Callable[..., State], state: State, derivative: Derivative, rows: Size = 0
+    ) -> State:
+        """Returns the state after `state = step(each, *state)` for each step."""
+        for band in self._steps(derivative, 4 if tracing_for_xla() else None):
+            for make in band:
+                with tf.control_dependencies(state):
+                    state = step(make(), *state)
+        return state
+
+    def fold(
+        self,
+        values_of: Callable[[Step], tf.Tensor],
+        combine: Combine,
+        neutral: float,
+        empty: tf.Tensor,
+        derivative: Derivative = (None, None),
+    ) -> tf.Tensor:
+        """Combines the values of each bin's terms. `empty` is 0 or NaN for each box."""
+        totals: list[tf.Tensor] = []
+        latest: list[tf.Tensor] = []
+        # XLA fuses the gathers with their sum, so bands would gain it nothing.
+        for band in self._steps(derivative, 1 if tracing_for_xla() else None, empty):
+            for number, make in enumerate(band):
+                with tf.control_dependencies(latest):
+                    values = values_of(make())
+                latest = [combine(latest[0], values) if number else values]
+            totals += latest
+        total = tf.concat(totals, 1)
+        if tracing_for_xla() and empty.dtype.is_floating:
+            # On a CPU, XLA would keep every gather and redo the sum for each of its readers. It
+            # never redoes a division, and cannot tell that this one is by 1.
+            total /= tf.maximum(tf.minimum(total, 1.0), 1.0)
+        return tf.stop_gradient(total)
+
+    def _steps(
+        self, derivative: Derivative, most_bands: int | None, empty: tf.Tensor | None = None
+    ) -> Iterator[list[Callable[[], Step]]]:
+        """For each band, functions that make its steps."""
+        (down, across), (height, width) = self.grid, self.terms.output_size
+        shape = [self.slots.size, height, width, self.channels]
+        live = self.terms.boxes["live"][0][:, None, None, None]
+        taps_of = self._turned if self.terms.spec.kind.is_rotated else self._upright
+        find_taps = taps_of(derivative)
+
+        def make(band: Band, i: int, j: int) -> Step:
+            taps = find_taps(band, i, j)
+            if empty is not None and empty.dtype.is_floating and (i, j) == (0, 0):
+                # A NaN weight costs no pass over the output.
+                first = taps.weights[0] + tf.reshape(empty, [-1, 1, 1, 1])
+                taps = taps._replace(weights=[first, *taps.weights[1:]])
+            return Step(
+                taps,
+                ranks=lambda: [tf.where(live, FIRST_RANK - (i * across + j), 0)] * 4,
+                pick=lambda per_bin: per_bin[:, band[0] : band[1]],
+            )
+
+        for band in bands(shape, most_bands or max(_STEPS // (down * across), 2)):
+            grid = itertools.product(range(down), range(across))
+            yield [functools.partial(make, band, i, j) for i, j in grid]
+
+    def _cells(self, bin_yx: tf.Tensor, term: tf.Tensor, derivative: Derivative) -> Cells:
+        """The cells of pairs [2, slots, rows, columns]."""
+        boxes = {name: tf.reshape(x, [2, -1, 1, 1]) for name, x in self.terms.boxes.items()}
+        bins = self.terms.describe(boxes, bin_yx)
+        return self.terms.cells(bins, term, boxes["live"], derivative)
+
+    def _upright(self, derivative: Derivative) -> Callable[[Band, int, int], Taps]:
+        """Works out each axis once, as [slots, terms, bins]."""
+        height, width = self.terms.output_size
+        longest = max(height, width) if isinstance(height, int) else tf.maximum(height, width)
+        bin_yx = tf.reshape(tf.range(longest), [1, 1, 1, -1])
+        term = tf.reshape(tf.range(max(self.grid), dtype=tf.float32), [1, 1, -1, 1])
+        y, x = by_axis(self._cells(bin_yx, term, derivative))
+
+        y = tf.nest.map_structure(lambda part: tf.transpose(part, _SWAP[: part.shape.rank]), y)
+
+        @functools.cache
+        def columns(j: int) -> Cells:
+            return _slice(x, slice(j, j + 1), slice(width))
+
+        return lambda band, i, j: self.terms.cross(
+            _slice(y, slice(*band), slice(i, i + 1)), columns(j)
+        )
+
+    def _turned(self, derivative: Derivative) -> Callable[[Band, int, int], Taps]:
+        def find_taps(band: Band, i: int, j: int) -> Taps:
+            grid = tf.meshgrid(tf.range(*band), tf.range(self.terms.output_size[1]), indexing="ij")
+            term = tf.constant([i, j], tf.float32, [2, 1, 1, 1])
+            return self.terms.cross(
+                *by_axis(self._cells(tf.stack(grid)[:, None], term, derivative))
+            )
+
+        return find_taps
+
+
+def _slice(cells: Cells, *wanted: slice) -> Cells:
+    """Slices the two axes after the slots, except one of size 1, which stands for all."""
+
+    def take(part: tf.Tensor) -> tf.Tensor:
+        slices = [slice(None) if part.shape[1 + n] == 1 else each for n, each in enumerate(wanted)]
+        return part[(slice(None), *slices)]
+
+    return tf.nest.map_structure(take, cells)
