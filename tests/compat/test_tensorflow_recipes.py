@@ -5,6 +5,16 @@ import pytest
 import tensorflow as tf
 
 
+@pytest.mark.parametrize("keyword", ["box_ind", "box_indices"])
+def test_tensorflow_1_s_keywords(recipes, keyword):
+    image = np.arange(40, dtype=np.float32).reshape(2, 4, 5, 1)
+    arguments = {"boxes": [[0.1, 0.2, 1.3, 0.9]], keyword: [1], "crop_size": (3, 2)}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        crops = recipes.crop_and_resize_v1, tf.compat.v1.image.crop_and_resize
+        actual, expected = session.run([crop(image, **arguments) for crop in crops])
+    np.testing.assert_allclose(actual, expected, 1e-6)
+
+
 def test_a_pasted_mask_fills_its_box(recipes):
     masks = np.float32([[[0, 2], [4, 6]], [[1, 1], [1, 1]], [[1, 1], [1, 1]]])
     boxes = np.float32([[0.25, 0.125, 0.75, 0.375], [0, 0, 1, 1], [0.6, 0.6, 0.6, 0.6]])
