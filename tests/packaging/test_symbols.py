@@ -39,12 +39,18 @@ def dynamic_section(path):
     return defined, {name for name in needed if not re.fullmatch(SYSTEM_LIBRARY, name)}, search
 
 
+def declared_in(headers):
+    text = " ".join(path.read_text() for path in headers)
+    return set(re.findall(r"_EXPORT [^;(#]*?\b(tf_\w+)\(", text))
+
+
 def test_a_core_exports_its_interface_and_needs_only_the_system(package):
-    headers = " ".join(path.read_text() for path in (package.directory / "cc/core").glob("*.h"))
-    interface = set(re.findall(r"_EXPORT [^;(#]*?\b(tf_\w+)\(", headers))
+    core = package.directory / "cc/core"
+    interface = declared_in(core.glob("*.h"))
     defined, needed, search = dynamic_section(package.core_path)
     assert interface
     for_cuda = {"tf_op_kit_cuda_launch_count", "tf_op_kit_serves_gpu"}
+    for_cuda |= declared_in(core.glob("cuda/*.h"))
     assert defined - for_cuda == interface | {"tf_op_kit_core_info"}
     assert not needed
     assert search <= {"$ORIGIN"}
