@@ -23,6 +23,7 @@ METHODS = [
     "crop_and_resize",
     "object_detection.multilevel_roi_align",
     "model_garden.multilevel_crop_and_resize",
+    "precise_roi_pooling",
 ]
 DTYPES = ["float16", "bfloat16", "float32", "float64", "uint8"]
 _MAX_MAPS = 8

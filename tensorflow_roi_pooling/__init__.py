@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tensorflow_roi_pooling.python.ops.api import (
     assign_levels,
     multilevel_roi_align,
+    precise_roi_pooling,
     ps_roi_align,
     ps_roi_pooling,
     roi_align,
@@ -33,6 +34,7 @@ __all__ = [
     "crop_and_resize",
     "export_model",
     "multilevel_roi_align",
+    "precise_roi_pooling",
     "ps_roi_align",
     "ps_roi_pooling",
     "roi_align",

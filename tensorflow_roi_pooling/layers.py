@@ -11,6 +11,7 @@ __all__ = [
     "MultilevelRoIAlign",
     "PSRoIAlign",
     "PSRoIPooling",
+    "PreciseRoIPooling",
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPooling",
@@ -20,6 +21,7 @@ try:
     from tensorflow_roi_pooling.python.layers.crop_layers import CropAndResize
     from tensorflow_roi_pooling.python.layers.roi_layers import (
         MultilevelRoIAlign,
+        PreciseRoIPooling,
         PSRoIAlign,
         PSRoIPooling,
         RoIAlign,

@@ -17,6 +17,8 @@ class Grid(enum.Enum):
     """Bilinear samples along the box's axes."""
     POINTS = enum.auto()
     """Evenly spaced samples along the map's axes, with a `Border`."""
+    AREAS = enum.auto()
+    """The whole bilinear surface, which is 0 off the map."""
 
 
 class Border(enum.Enum):
@@ -108,6 +110,7 @@ METHODS = {
         pyramid=True,
         border=Border.EXTEND,
     ),
+    "precise_roi_pooling": Method(Grid.AREAS, ("spatial_scale", "box_gradients")),
 }
 
 

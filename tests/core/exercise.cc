@@ -65,7 +65,7 @@ void CheckRawProblem(Reader& reader) {
 }
 
 TfRoiOptions ReadOptions(Reader& reader) {
-  TfRoiOptions options = Options(reader.Below(9), 1, 1);
+  TfRoiOptions options = Options(reader.Below(std::size(kMethods)), 1, 1);
   options.output_height = reader.OneOf({1, 2, 3, 7});
   options.output_width = reader.OneOf({1, 2, 5});
   options.sampling_ratio = reader.OneOf({0, 0, 0, -1, 1, 2, 3, 17});

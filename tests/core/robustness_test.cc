@@ -65,14 +65,12 @@ TEST(ArbitraryProblems, KeepTheirProperties) {
 TEST(Threads, DoNotChangeABit) {
   std::mt19937 random(1);
   std::uniform_real_distribution<float> uniform(0, 30);
-  for (int32_t method = TF_ROI_POOLING; method <= TF_ROI_MODEL_GARDEN_CROP;
-       ++method) {
+  for (int32_t method = 0; method < int32_t{std::size(kMethods)}; ++method) {
     Scene<float> scene(Options(method, 4, 4), 1, 9, 30, 256,
                        method == TF_ROI_MULTILEVEL_ALIGN ? 2 : 1);
     scene.problem.index_source = TF_ROI_INDEX_BY_ORDER;
     scene.boxes.resize(20 * scene.box_columns());
-    const bool normalized =
-        scene.is_crop() && method != TF_ROI_MODEL_GARDEN_CROP;
+    const bool normalized = scene.method().has(Method::kNormalized);
     for (float& value : scene.boxes) {
       value = uniform(random) / (normalized ? 25 : 1);
     }

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "tensorflow_roi_pooling/cc/core/methods.h"
 #include "tensorflow_roi_pooling/cc/core/roi_core.h"
 
 namespace tf_roi::test {
@@ -78,6 +79,7 @@ struct Scene {
     }
   }
 
+  const Method& method() const { return kMethods[problem.options.method]; }
   bool is(int32_t method) const { return problem.options.method == method; }
   bool has_mode() const {
     return is(TF_ROI_ALIGN) || is(TF_ROI_MULTILEVEL_ALIGN);
@@ -85,11 +87,9 @@ struct Scene {
   bool is_maximum() const {
     return is(TF_ROI_POOLING) || (has_mode() && problem.options.max_mode);
   }
-  bool is_crop() const {
-    return problem.options.method >= TF_ROI_CROP_AND_RESIZE;
-  }
+  bool is_crop() const { return method().grid == Grid::kPoints; }
   bool has_box_gradient() const {
-    return is_crop() || (has_mode() && !is_maximum());
+    return method().has(Method::kBoxGradients) && !is_maximum();
   }
   size_t box_columns() const {
     return 4 + is(TF_ROI_ALIGN_ROTATED) +

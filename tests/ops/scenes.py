@@ -25,8 +25,9 @@ VARIANTS = {
     "rotated": ("roi_align_rotated", _SINGLE),
     "ps_pooling": ("ps_roi_pooling", _SINGLE),
     "ps_align": ("ps_roi_align", _SINGLE),
+    "precise": ("precise_roi_pooling", {**_SINGLE, "box_gradients": False}),
 }
-ONE_OF_EACH = ("pooling", "align", "multilevel", "rotated", "ps_pooling", "ps_align")
+ONE_OF_EACH = ("pooling", "align", "multilevel", "rotated", "ps_pooling", "ps_align", "precise")
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_op = pytest.mark.parametrize("variant", ONE_OF_EACH)

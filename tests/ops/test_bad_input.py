@@ -130,7 +130,7 @@ def test_argmax_of_a_bad_box(device):
     np.testing.assert_array_equal(argmax, scene.expected.argmax)
 
 
-@pytest.mark.parametrize("variant", ["align", "multilevel"])
+@pytest.mark.parametrize("variant", ["align", "multilevel", "precise"])
 def test_bad_boxes_get_no_box_gradient(variant, device):
     scene = with_values(with_values(scenes.make(variant), 0, 0, -1), 1, 1, np.nan)
     both = running.with_gradient(lambda boxes, maps: scene.call(maps, boxes, box_gradients=True))
@@ -186,7 +186,9 @@ def test_huge_boxes(variant, mode, device):
     np.testing.assert_allclose(sum(grad.sum() for grad in grads), output.sum(), rtol=1e-4)
 
 
-@pytest.mark.parametrize("variant", ["pooling", "ps_pooling", "align_legacy", "multilevel_max"])
+@pytest.mark.parametrize(
+    "variant", ["pooling", "ps_pooling", "align_legacy", "multilevel_max", "precise"]
+)
 def test_huge_boxes_where_the_oracle_can_follow(variant, device):
     scene = scenes.make(variant)
     boxes = np.float32([[0, 0, 0, 1e9, 1e9], [1, -1e9, -1e9, 1e9, 1e9], [1, 4, -1e15, 9, 1e15]])

@@ -171,7 +171,7 @@ def test_formats_are_those_of_keras(box_format):
 
 
 @pytest.mark.parametrize("box_format", FORMATS)
-@pytest.mark.parametrize("variant", ["align", "multilevel"])
+@pytest.mark.parametrize("variant", ["align", "multilevel", "precise"])
 def test_box_gradient_is_in_the_format_of_the_boxes(variant, box_format, device):
     scene = scenes.make(variant, size=(8, 16))
     boxes = np.round(scene.boxes * 8) / 8

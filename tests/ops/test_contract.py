@@ -75,7 +75,7 @@ def test_empty_and_inverted_boxes(variant, device):
     else:
         orders = [[1, 2, 1, 2], [3, 2, 1, 4], [1, 4, 3, 2], [3, 4, 1, 2]]
         boxes[:, 1:] = np.take_along_axis(boxes, np.tile(orders, (3, 1)), axis=1)
-    fixed = {} if "pooling" in variant else {"sampling_ratio": 3}
+    fixed = {} if "pooling" in scene.op else {"sampling_ratio": 3}
     for kwargs in (scene.kwargs, {**scene.kwargs, **fixed}):
         changed = scene.replace(boxes=boxes, kwargs=kwargs)
         changed.check(*changed.run(device))

@@ -11,7 +11,9 @@ from tests.ops import scenes
 from tests.ops.scenes import every_dtype, every_mode, every_variant
 from tests.support import oracle, running
 
-with_box_gradients = pytest.mark.parametrize("variant", ["align", "align_legacy", "multilevel"])
+with_box_gradients = pytest.mark.parametrize(
+    "variant", ["align", "align_legacy", "multilevel", "precise"]
+)
 
 
 def random_like(arrays, seed=2):
@@ -201,6 +203,7 @@ through_the_portable_path = pytest.mark.parametrize(
     ("variant", "mode"),
     [
         ("multilevel", "eager"),
+        ("precise", "eager"),
         pytest.param("align_legacy", "graph", marks=pytest.mark.slow),
         pytest.param("align", "xla", marks=pytest.mark.slow),
     ],

@@ -84,7 +84,7 @@ BAD_CALLS = {
     "must not be negative": (ALIGN, "feature_grad", [np.int32([2, -1, 14, 8])], GRAD, []),
     r"at most 2\^56": (ALIGN, "feature_grad", [np.int32([2**24] * 3 + [8])], GRAD, []),
     "height of features": (ALIGN, "feature_grad", [np.int32([2, 2**24 + 1, 0, 8])], GRAD, []),
-    "have a gradient to boxes": (ALIGN_MAX, "box_grad", [MAP], GRAD),
+    "no gradient to its boxes": (ALIGN_MAX, "box_grad", [MAP], GRAD),
 }
 
 

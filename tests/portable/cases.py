@@ -26,6 +26,7 @@ VARIANTS = {
     ),
     "rotated_fixed": ("roi_align_rotated", {"spatial_scale": 0.3, "sampling_ratio": 2}),
     "ps_fixed": ("ps_roi_align", {"spatial_scale": 0.3, "sampling_ratio": 2}),
+    "precise": ("precise_roi_pooling", {"spatial_scale": 0.3}),
 }
 
 

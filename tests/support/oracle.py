@@ -8,6 +8,9 @@ an adaptive box must be of modest size.
 Each bin is reduced to a list of samples, and each sample to the cells it reads and their weights.
 """
 
+import functools
+import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -125,7 +128,10 @@ def _bins(op, box, ph, pw, kwargs):
     aligned = kwargs.get("aligned", True)
     ratio = kwargs.get("sampling_ratio", 0)
     offset = f32(0.5 if aligned else 0)
-    if op.endswith("pooling"):
+    if op == "precise_roi_pooling":
+        rows, columns = _spans(box[1], box[3], ph), _spans(box[0], box[2], pw)
+        sample = _integral
+    elif op.endswith("pooling"):
         extra = op == "roi_pooling"
         rows = _cell_ranges(box[1], box[3], extra, ph)
         columns = _cell_ranges(box[0], box[2], extra, pw)
@@ -168,6 +174,41 @@ def _whole_cells(row_range, column_range, height, width):
     columns = np.arange(*np.clip(column_range, 0, width).astype(int))
     cells = (rows[:, None] * width + columns).reshape(-1, 1)
     return Samples(cells, np.ones(cells.shape))
+
+
+def _spans(start, end, bins):
+    size = (end - start) / f32(bins)
+    starts = start + np.arange(bins, dtype=f32) * size
+    has_area = np.finfo(f32).tiny <= size < np.inf
+    return [(float(low), float(low + size)) if has_area else None for low in starts]
+
+
+def _integral(row_span, column_span, height, width):
+    """One sample, which reads every cell near the bin."""
+    rows, down = _mean_of_hats(row_span, height)
+    columns, across = _mean_of_hats(column_span, width)
+    cells = (rows[:, None] * width + columns).reshape(1, -1)
+    return Samples(cells[: cells.size], np.outer(down, across).reshape(1, -1))
+
+
+@functools.lru_cache(maxsize=256)
+def _mean_of_hats(span, size):
+    """Cells, and the mean of each one's hat function across `span`, in exact arithmetic."""
+    if span is None:
+        return np.zeros(0, int), np.zeros(0)
+    low, high = map(Fraction, span)
+    cells = range(max(math.floor(low), 0), min(math.ceil(high) + 1, size))
+
+    def integral(t):
+        t = Fraction(min(max(t, -1), 1))
+        return t - t * abs(t) / 2
+
+    def mean(cell):
+        if high == low:
+            return max(1 - abs(low - cell), 0)
+        return (integral(high - cell) - integral(low - cell)) / (high - low)
+
+    return np.array(cells, int), np.array([float(mean(cell)) for cell in cells])
 
 
 def _positions(start, length, bins, ratio):

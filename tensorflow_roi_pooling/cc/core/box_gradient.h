@@ -23,43 +23,6 @@ struct BoxGradient {
   AxisGradient<Sum> y, x;
 };
 
-// Adds one bin's gradient along `axis`. dot(a, b) is the upstream gradient
-// times the cell at `a` on `axis` and `b` on `other`, summed over channels.
-template <class Sum, class Dot>
-TF_ROI_SHARED void AddAxisGradient(const Plan& plan, const Axis& axis,
-                                   int32_t bin, int32_t bins, const Axis& other,
-                                   int32_t other_bin, Dot dot,
-                                   AxisGradient<Sum>* gradient) {
-  const auto line = [&](int32_t cell) {
-    Sum sum = 0;
-    ForEachTap<Sum>(
-        plan, Grid::kSamples, other, other_bin, {0, other.size},
-        [&](int32_t across, Sum weight) { sum += weight * dot(cell, across); });
-    return sum;
-  };
-  const Range window = SampleWindow(plan, axis, bin, Range{0, axis.size});
-  int32_t cell = -2;  // `near` is its line, and `far` the one after.
-  Sum near = 0, far = 0;
-  TF_ROI_NO_UNROLL
-  for (int32_t sample = window.begin; sample < window.end; ++sample) {
-    const float position =
-        SamplePosition(axis, bin, static_cast<float>(sample));
-    if (!(position >= 0 && position < static_cast<float>(axis.size - 1))) {
-      continue;
-    }
-    const int32_t next_cell = static_cast<int32_t>(position);
-    if (next_cell != cell) {
-      near = next_cell == cell + 1 ? far : line(next_cell);
-      far = line(next_cell + 1);
-      cell = next_cell;
-    }
-    const Sum slope = (far - near) / axis.samples;
-    gradient->start += slope;
-    gradient->length +=
-        slope * (bin + (sample + Sum{0.5}) / axis.samples) / bins;
-  }
-}
-
 // The two cells whose difference is a point's slope along one axis. They are
 // the same where it has none, and on Border::kFade one may be off the map. A
 // nearest point has the slope of a bilinear one, as in TensorFlow.
@@ -138,6 +101,75 @@ TF_ROI_SHARED void AddPointsGradient(const Plan& plan, const Box& box,
   }
 }
 
+// Calls visit(cell, share, place) for each part of a bin that has the slope
+// from `cell` to the next: its share of the bin, and its place from 0 to 1
+// along the box. With Grid::kAreas one of the two may be off the map.
+template <class Sum, class Visit>
+TF_ROI_SHARED void ForEachSlope(const Plan& plan, Grid grid, const Axis& axis,
+                                int32_t bin, int32_t bins, Visit visit) {
+  if (axis.samples == 0) return;
+  if (grid == Grid::kAreas) {
+    const Interval ends = SampleExtent(grid, axis, {bin, bin + 1});
+    const Area<Sum> area(ends.low, ends.high);
+    const Range cells = CellsUnder(ends, axis.size);
+    TF_ROI_NO_UNROLL
+    for (int32_t cell = cells.begin - 1; cell < cells.end; ++cell) {
+      const auto piece = area.After(cell);
+      if (piece.share != 0)
+        visit(cell, piece.share, (bin + piece.along) / bins);
+    }
+    return;
+  }
+  const Range window = SampleWindow(plan, axis, bin, Range{0, axis.size});
+  const Sum share = Sum{1} / axis.samples;
+  TF_ROI_NO_UNROLL
+  for (int32_t sample = window.begin; sample < window.end; ++sample) {
+    const float position =
+        SamplePosition(axis, bin, static_cast<float>(sample));
+    if (position >= 0 && position < static_cast<float>(axis.size - 1)) {
+      visit(static_cast<int32_t>(position), share,
+            (bin + (sample + Sum{0.5}) * share) / bins);
+    }
+  }
+}
+
+// Adds one bin's gradient along `axis`. line(cell) is the upstream gradient
+// times what the bin would be if it read only that cell on this axis.
+template <class Sum, class Line>
+TF_ROI_SHARED void AddAxisGradient(const Plan& plan, Grid grid,
+                                   const Axis& axis, int32_t bin, int32_t bins,
+                                   Line line, AxisGradient<Sum>* gradient) {
+  const auto at = [&](int32_t cell) -> Sum {
+    return grid != Grid::kAreas || Range{0, axis.size}.Contains(cell)
+               ? line(cell)
+               : 0;
+  };
+  int32_t last = -3;  // `near` is its line, and `far` the one after.
+  Sum near = 0, far = 0;
+  ForEachSlope<Sum>(plan, grid, axis, bin, bins,
+                    [&](int32_t cell, Sum share, Sum place) {
+                      if (cell != last) {
+                        near = cell == last + 1 ? far : at(cell);
+                        far = at(cell + 1);
+                        last = cell;
+                      }
+                      const Sum slope = (far - near) * share;
+                      gradient->start += slope;
+                      gradient->length += slope * place;
+                    });
+}
+
+// The sum of value(cell) over a bin's cells along one axis, by their weights.
+template <class Sum, class Value>
+TF_ROI_SHARED Sum Weigh(const Plan& plan, Grid grid, const Axis& axis,
+                        int32_t bin, Value value) {
+  Sum sum = 0;
+  ForEachTap<Sum>(
+      plan, grid, axis, bin, {0, axis.size},
+      [&](int32_t cell, Sum weight) { sum += weight * value(cell); });
+  return sum;
+}
+
 // Adds the gradient of bin (i, j). dot(y, x) is the upstream gradient times
 // that cell, and total() the upstream gradient alone, both summed over
 // channels.
@@ -148,10 +180,16 @@ TF_ROI_SHARED void AddBinGradient(const Plan& plan, Grid grid, const Box& box,
   if (grid == Grid::kPoints) {
     return AddPointsGradient(plan, box, i, j, dot, total, gradient);
   }
-  AddAxisGradient(plan, box.y, i, plan.bins_y, box.x, j, dot, &gradient->y);
-  AddAxisGradient(
-      plan, box.x, j, plan.bins_x, box.y, i,
-      [&](int32_t x, int32_t y) { return dot(y, x); }, &gradient->x);
+  const auto row = [&](int32_t y) {
+    return Weigh<Sum>(plan, grid, box.x, j,
+                      [&](int32_t x) { return dot(y, x); });
+  };
+  const auto column = [&](int32_t x) {
+    return Weigh<Sum>(plan, grid, box.y, i,
+                      [&](int32_t y) { return dot(y, x); });
+  };
+  AddAxisGradient(plan, grid, box.y, i, plan.bins_y, row, &gradient->y);
+  AddAxisGradient(plan, grid, box.x, j, plan.bins_x, column, &gradient->x);
 }
 
 // Writes a box's row of `grad_boxes`: the transpose of ReadBox.
@@ -170,8 +208,8 @@ TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, int32_t row,
   const auto store = [&](float from, float to, float scale,
                          const AxisGradient<Sum>& axis, float* first) {
     // An unaligned box under one cell long is stretched to a constant length.
-    const bool stretched =
-        !plan.aligned && !(to * scale - from * scale >= 1.0f);
+    const bool stretched = plan.grid == Grid::kSamples && !plan.aligned &&
+                           !(to * scale - from * scale >= 1.0f);
     const Sum both = axis.start * scale;
     const Sum far = stretched ? Sum{0} : axis.length * scale;
     const Sum near = both - far;

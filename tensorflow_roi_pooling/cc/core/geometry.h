@@ -184,9 +184,20 @@ TF_ROI_SHARED Axis SampleAxis(const Plan& plan, float start, float length,
   return {start, bin_size, size > 0 ? samples : 0.0f, size};
 }
 
+// The two samples of a bin are its ends. It has none if it is empty, inverted
+// or too long for float32.
+TF_ROI_SHARED Axis AreaAxis(float from, float to, int32_t bins, int32_t size) {
+  const float bin_size = (to - from) / static_cast<float>(bins);
+  if (size == 0 || !(bin_size >= FLT_MIN && IsFinite(bin_size))) {
+    return {0, 0, 0, size};
+  }
+  return {from, bin_size, 2, size};
+}
+
 TF_ROI_SHARED Axis UprightAxis(const Plan& plan, Grid grid, float from,
                                float to, int32_t bins, int32_t size) {
   if (grid == Grid::kCells) return CellAxis(plan, from, to, bins, size);
+  if (grid == Grid::kAreas) return AreaAxis(from, to, bins, size);
   const float start = from - HalfPixel(plan);
   const float length = SampledLength(plan, (to - HalfPixel(plan)) - start);
   return SampleAxis(plan, start, length, bins, size);

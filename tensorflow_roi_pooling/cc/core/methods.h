@@ -16,6 +16,7 @@ enum class Grid : int32_t {
   kSamples,         // Bilinear samples along the map's axes.
   kRotatedSamples,  // Bilinear samples along the box's axes.
   kPoints,          // Evenly spaced samples along the map's, with a Border.
+  kAreas,           // The whole bilinear surface, which is 0 off the map.
 };
 
 // What a sample of Grid::kPoints gives past the centres of the outermost cells.
@@ -70,6 +71,7 @@ inline constexpr Method kMethods[] = {
     {"model_garden.multilevel_crop_and_resize", Grid::kPoints,
      Method::kPyramid | Method::kExactLevels | Method::kBoxGradients,
      Border::kExtend},
+    {"precise_roi_pooling", Grid::kAreas, Method::kBoxGradients},
 };
 
 // What the two pairs of numbers in an upright box are.

@@ -39,8 +39,7 @@ int CheckPass(const Call& call, const Method& method,
   TF_ROI_REQUIRE(reporter,
                  call.pass != Pass::kBoxBackward ||
                      (method.has(Method::kBoxGradients) && !plan.maximum),
-                 "box_gradients needs roi_align or multilevel_roi_align with "
-                 "mode 'avg', or a crop");
+                 "this op has no gradient to its boxes in this mode");
   TF_ROI_REQUIRE(reporter,
                  call.dtype != TF_ROI_UINT8 || call.pass == Pass::kForward,
                  "only the forward pass takes uint8");

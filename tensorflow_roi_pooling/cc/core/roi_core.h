@@ -23,7 +23,7 @@ extern "C" {
 enum {
   TF_ROI_MAX_MAPS = 8,
   TF_ROI_MAX_OUTPUT_SIZE = 4096,
-  TF_ROI_MAX_CROP_SIZE = 16384,  // In its place, for the last three methods.
+  TF_ROI_MAX_CROP_SIZE = 16384,  // In its place, for the crops.
   TF_ROI_MAX_SAMPLING_RATIO = 256,
   // The most cells in a map whose argmax fits TF_ROI_WINNERS_UINT16.
   TF_ROI_MAX_UINT16_CELLS = 65535,
@@ -39,6 +39,7 @@ enum TfRoiMethod {
   TF_ROI_CROP_AND_RESIZE,
   TF_ROI_OBJECT_DETECTION_ALIGN,
   TF_ROI_MODEL_GARDEN_CROP,
+  TF_ROI_PRECISE_POOLING,
 };
 
 enum TfRoiDtype {
@@ -193,8 +194,7 @@ TF_ROI_EXPORT int tf_roi_backward(const TfRoiProblem* problem,
                                   void* const* grad_maps, TfRoiError* error);
 
 // The gradient to `boxes`, in their shape and format, with 0 in an index
-// column. For average-mode TF_ROI_ALIGN and TF_ROI_MULTILEVEL_ALIGN, and the
-// crops.
+// column. For a mean whose method has Method::kBoxGradients.
 TF_ROI_EXPORT int tf_roi_box_backward(const TfRoiProblem* problem,
                                       const TfRoiDevice* device,
                                       const void* const* maps,

@@ -12,6 +12,7 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_SAMPLING_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_SAMPLING_H_
 
+#include "tensorflow_roi_pooling/cc/core/area.h"
 #include "tensorflow_roi_pooling/cc/core/geometry.h"
 
 namespace tf_roi {
@@ -75,6 +76,7 @@ TF_ROI_SHARED float BinStart(const Axis& axis, int32_t bin) {
 // From the start of its bin.
 TF_ROI_SHARED float SampleOffset(const Axis& axis, float sample,
                                  Grid grid = Grid::kSamples) {
+  if (grid == Grid::kAreas) return sample * axis.bin_size;
   const float steps = grid == Grid::kPoints ? sample : sample + 0.5f;
   return (steps * axis.bin_size) / axis.samples;
 }
@@ -92,6 +94,31 @@ struct Interval {
 
 TF_ROI_SHARED Interval Between(float a, float b) {
   return {Min(a, b), Max(a, b)};
+}
+
+// From the first sample of `bins` to the last.
+TF_ROI_SHARED Interval SampleExtent(Grid grid, const Axis& axis, Range bins) {
+  const float first = SamplePosition(axis, bins.begin, 0.0f, grid);
+  const float last =
+      SamplePosition(axis, bins.end - 1, axis.samples - 1.0f, grid);
+  return Between(Clamp(first, -FLT_MAX, FLT_MAX),
+                 Clamp(last, -FLT_MAX, FLT_MAX));
+}
+
+TF_ROI_SHARED float ClampToMap(float position, int32_t size) {
+  return Clamp(position, 0.0f, static_cast<float>(size - 1));
+}
+
+TF_ROI_SHARED Range CellsUnder(Interval samples, int32_t size,
+                               bool unbounded = false) {
+  if (!unbounded &&
+      !(samples.high >= -1.0f && samples.low <= static_cast<float>(size))) {
+    return {0, 0};
+  }
+  const auto cell = [&](float position) {
+    return static_cast<int32_t>(ClampToMap(position, size));
+  };
+  return {cell(samples.low), Min(cell(samples.high) + 2, size)};
 }
 
 // Holds every sample that gives weight to `cells`.
@@ -157,10 +184,6 @@ struct Point {
 
 TF_ROI_SHARED bool IsInside(float position, int32_t size) {
   return position >= -1.0f && position <= static_cast<float>(size);
-}
-
-TF_ROI_SHARED float ClampToMap(float position, int32_t size) {
-  return Clamp(position, 0.0f, static_cast<float>(size - 1));
 }
 
 TF_ROI_SHARED Point Locate(float position, int32_t size) {
@@ -243,6 +266,18 @@ TF_ROI_SHARED void ForEachTap(const Plan& plan, Grid grid, const Axis& axis,
     TF_ROI_NO_UNROLL
     for (int32_t cell = cells.begin; cell < cells.end; ++cell) {
       visit(cell, weight);
+    }
+    return;
+  }
+  if (grid == Grid::kAreas) {
+    if (axis.samples == 0) return;
+    const Interval ends = SampleExtent(grid, axis, {bin, bin + 1});
+    const Area<Weight> area(ends.low, ends.high);
+    const Range cells = CellsUnder(ends, axis.size).Clip(clip);
+    TF_ROI_NO_UNROLL
+    for (int32_t cell = cells.begin; cell < cells.end; ++cell) {
+      const Weight weight = area.WeightOf(cell);
+      if (weight != 0) visit(cell, weight);
     }
     return;
   }
@@ -457,27 +492,6 @@ TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
   }
 }
 
-// From the first sample of `bins` to the last.
-TF_ROI_SHARED Interval SampleExtent(Grid grid, const Axis& axis, Range bins) {
-  const float first = SamplePosition(axis, bins.begin, 0.0f, grid);
-  const float last =
-      SamplePosition(axis, bins.end - 1, axis.samples - 1.0f, grid);
-  return Between(Clamp(first, -FLT_MAX, FLT_MAX),
-                 Clamp(last, -FLT_MAX, FLT_MAX));
-}
-
-TF_ROI_SHARED Range CellsUnder(Interval samples, int32_t size,
-                               bool unbounded = false) {
-  if (!unbounded &&
-      !(samples.high >= -1.0f && samples.low <= static_cast<float>(size))) {
-    return {0, 0};
-  }
-  const auto cell = [&](float position) {
-    return static_cast<int32_t>(ClampToMap(position, size));
-  };
-  return {cell(samples.low), Min(cell(samples.high) + 2, size)};
-}
-
 // A rectangle that holds every cell that a block of bins reads.
 TF_ROI_SHARED Rect Footprint(Grid grid, const Box& box, const Rect& bins) {
   if (grid == Grid::kCells) {
@@ -504,10 +518,10 @@ TF_ROI_SHARED Rect Footprint(Grid grid, const Box& box, const Rect& bins) {
                  box.x.size)};
 }
 
-// Whether a bin is a mean of bilinear samples with separable weights, which
+// Whether a bin is a mean of the bilinear surface with separable weights, which
 // reads the same channels as every other.
 TF_ROI_SHARED bool IsPlainSampledMean(const Plan& plan) {
-  return (plan.grid == Grid::kSamples || plan.grid == Grid::kPoints) &&
+  return plan.grid != Grid::kCells && plan.grid != Grid::kRotatedSamples &&
          !plan.maximum && !plan.position_sensitive;
 }
 

@@ -129,8 +129,7 @@ inline absl::Status CheckSignature(const Signature& signature) {
   if (signature.pass == Pass::kBoxGrad &&
       (!method.has(Method::kBoxGradients) || is_maximum)) {
     return signature.Invalid(
-        "only roi_align and multilevel_roi_align with mode 'avg', and the "
-        "crops, have a gradient to boxes");
+        "this op has no gradient to its boxes in this mode");
   }
   if (signature.pass == Pass::kCrop && method.grid != Grid::kPoints) {
     return signature.Invalid("TfRoiCrop serves only the crops");

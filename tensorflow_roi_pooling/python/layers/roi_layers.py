@@ -69,6 +69,27 @@ class RoIAlign(RoILayer):
 
 
 @_register
+class PreciseRoIPooling(RoILayer):
+    """`precise_roi_pooling` as a layer: `PreciseRoIPooling(7)(features, boxes)`.
+
+    It takes the function's keywords, but `box_indices` and `box_mask` go to the call.
+    """
+
+    _function = api.precise_roi_pooling
+
+    def __init__(
+        self,
+        output_size: api.OutputSize,
+        *,
+        spatial_scale: float | Sequence[float] = 1.0,
+        box_gradients: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        options = {"spatial_scale": spatial_scale, "box_gradients": box_gradients}
+        super().__init__(output_size, options, **kwargs)
+
+
+@_register
 class MultilevelRoIAlign(RoILayer):
     """`multilevel_roi_align` as a layer: `MultilevelRoIAlign(7, strides=[4, 8])([p2, p3], boxes)`.
 

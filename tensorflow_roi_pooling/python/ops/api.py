@@ -160,6 +160,56 @@ def roi_align(
 
 
 @_public
+def precise_roi_pooling(
+    features: Any,
+    boxes: Any,
+    output_size: OutputSize,
+    *,
+    spatial_scale: Scale = 1.0,
+    box_gradients: bool = True,
+    box_indices: Any = None,
+    box_mask: Any = None,
+    box_format: str = "xyxy",
+    data_format: str = "channels_last",
+    implementation: str = "auto",
+    validate_boxes: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Takes the exact mean of the bilinear surface over each bin of each box, as in IoU-Net.
+
+    Cell `i` lies at position `i`, and cells off the map are 0. A box with no area gives 0. There
+    are no samples, so the gradient to the boxes is continuous.
+
+    Args:
+        {features}
+        {boxes}
+        {spatial_scale}
+        box_gradients: Whether box coordinates get a gradient.
+        {keywords}
+
+    Returns:
+        {output}
+    """
+    spec = arguments.make_spec(
+        "precise_roi_pooling",
+        output_size,
+        box_format=box_format,
+        spatial_scale=spatial_scale,
+        box_gradients=box_gradients,
+    )
+    return extract(
+        spec,
+        [features],
+        Boxes(boxes, box_indices, box_mask),
+        data_format,
+        implementation,
+        validate_boxes,
+        name,
+        spatial_scale=spatial_scale,
+    )
+
+
+@_public
 def multilevel_roi_align(
     features: Sequence[Any] | Mapping[Any, Any],
     boxes: Any,

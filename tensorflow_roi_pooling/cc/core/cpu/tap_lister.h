@@ -19,8 +19,8 @@ class TapLister {
   TapLister(const Plan& plan, bool zeros)
       : plan_(plan),
         zeros_(zeros),
-        separable_(plan.grid == Grid::kCells || plan.grid == Grid::kPoints ||
-                   (plan.grid == Grid::kSamples && !plan.maximum)) {}
+        separable_(plan.grid == Grid::kCells ||
+                   (plan.grid != Grid::kRotatedSamples && !plan.maximum)) {}
 
   // Taps will lie in `rows` of the map. Their offsets count from the first of
   // those rows, with `cell_stride` elements to a cell.
