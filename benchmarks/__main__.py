@@ -35,12 +35,16 @@ def _jobs(devices: list[str], threads: int) -> Iterator[Job]:
         yield Job("gpu", threads, ["our_kernels", "torchvision_ops"], list(peer_cases))
         own_cases = workloads.HALF | workloads.TENFOLD | workloads.ARRANGED
         own_cases |= workloads.SAVING | workloads.SWITCHED_OFF
+        own_cases |= workloads.VOLUMES | workloads.PRECISE
         yield Job("gpu", threads, ["our_kernels"], list(own_cases))
         yield Job(
             "gpu", threads, ["our_ops", "model_garden"], [*workloads.ONE_SAMPLE, *in_tensorflow]
         )
     if "cpu" in devices:
-        yield Job("cpu", threads, ["our_ops", "crop_and_resize"], list(workloads.CROPS))
+        yield Job(
+            "cpu", threads, ["our_ops", "crop_and_resize"], [*workloads.CROPS, *workloads.VOLUMES]
+        )
+        yield Job("cpu", threads, ["our_ops"], list(workloads.PRECISE))
         for name in ("our_ops", "openvino_ops", "onnxruntime_ops", "torchvision_ops"):
             yield Job("cpu", threads, [name], list(workloads.MAIN))
         if threads > 1:

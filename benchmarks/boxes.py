@@ -1,7 +1,7 @@
 """The ways in which a workload's boxes lie.
 
 Each function takes a generator, the image's width and height, the number of images and the boxes
-in each, and returns rows of x1, y1, x2, y2, one image after another.
+in each, and returns rows of x1, y1, x2, y2, one image after another. A volume has z after y.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,11 @@ def _even(generator: Generator, size: Size, images: int, boxes: int) -> Corners:
     count = images * boxes
     root = np.exp(generator.uniform(np.log(24), np.log(600), (count, 1)))
     aspect = np.exp(generator.uniform(-np.log(3), np.log(3), (count, 1)))
-    sides = np.minimum(root * aspect ** np.array([0.5, -0.5]), size)
-    near = generator.uniform(size=(count, 2)) * (size - sides)
+    stretch = aspect ** np.array([0.5, -0.5])
+    if len(size) == 3:
+        stretch = np.hstack([stretch, 3 ** generator.uniform(-0.5, 0.5, (count, 1))])
+    sides = np.minimum(root * stretch, size)
+    near = generator.uniform(size=sides.shape) * (size - sides)
     return np.hstack([near, near + sides])
 
 
@@ -27,7 +30,7 @@ def _near_objects(generator: Generator, size: Size, boxes: int) -> Corners:
     """Proposals for one image of 2 to 12 objects: each edge is off by a normal 10% of the side."""
     objects = _even(generator, size, 1, int(generator.integers(2, 13)))
     chosen = generator.choice(objects, boxes)
-    sides = np.tile(chosen[:, 2:] - chosen[:, :2], 2)
+    sides = np.tile(chosen[:, len(size) :] - chosen[:, : len(size)], 2)
     return np.clip(chosen + generator.normal(0, 0.1, chosen.shape) * sides, 0, np.tile(size, 2))
 
 

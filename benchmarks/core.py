@@ -24,8 +24,11 @@ METHODS = [
     "object_detection.multilevel_roi_align",
     "model_garden.multilevel_crop_and_resize",
     "precise_roi_pooling",
+    "roi_align_3d",
+    "crop_and_resize_3d",
 ]
 DTYPES = ["float16", "bfloat16", "float32", "float64", "uint8"]
+XYZXYZ = 9
 _MAX_MAPS = 8
 _MAX_UINT16_CELLS = 65535
 _Task = ctypes.CFUNCTYPE(None, c_void_p, c_int32)
@@ -47,7 +50,8 @@ class Options(ctypes.Structure):
         ("extrapolation_value", c_float),
         ("align_corners", c_int32),
         ("sample_offset", c_float),
-        ("sampling_ratio_x", c_int32),
+        *_fields(c_int32, "sampling_ratio_x output_depth"),
+        ("spatial_scale_z", c_float),
     )
 
 
@@ -55,7 +59,7 @@ class Problem(ctypes.Structure):
     _fields_ = (
         ("options", Options),
         *_fields(c_int32, "dtype index_source level_source winner_type num_maps"),
-        *_fields(c_int64, "batch channels"),
+        *_fields(c_int64, "batch channels depth"),
         *_fields(c_int64 * _MAX_MAPS, "heights widths"),
         ("num_boxes", c_int64),
         *_fields(c_void_p, "boxes box_indices box_mask levels"),
@@ -83,9 +87,12 @@ def cpu_device() -> Device:
 
 def describe(workload: Workload, boxes_address: int) -> Problem:
     """The problem that the TensorFlow binding would hand to the core."""
-    _, heights, widths, _ = zip(*workload.map_shapes, strict=True)
+    *_, heights, widths, _ = zip(*workload.map_shapes, strict=True)
+    is_volume = len(workload.image_size) == 3
     options = Options(
         method=METHODS.index(workload.op),
+        box_format=XYZXYZ if is_volume else 0,
+        output_depth=workload.output_size,
         output_height=workload.output_size,
         output_width=workload.output_size,
         spatial_scale=1 / workload.strides[0],
@@ -103,6 +110,7 @@ def describe(workload: Workload, boxes_address: int) -> Problem:
         num_maps=len(heights),
         batch=workload.images,
         channels=workload.channels,
+        depth=workload.map_shapes[0][1],
         heights=heights,
         widths=widths,
         num_boxes=workload.output_shape[0],

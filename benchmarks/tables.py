@@ -56,15 +56,28 @@ class Tables:
         own, theirs = self.times(ours, name), self.times(peer, name)
         return [f"`{name}`", _show(own, 1e6), _show(theirs, 1e6), _show(_divide(theirs, own))]
 
-    def _main_row(self, name: str) -> list[str]:
-        sizes = workloads.floor_bytes(workloads.MAIN[name])
+    def _floor(self, name: str) -> list[str]:
+        sizes = workloads.floor_bytes(workloads.ALL[name])
         floor = [size / self._report["bandwidth"] for size in sizes]
-        over = _divide(self.times("our_kernels", name), floor)
-        return [
-            *self._against(name, "our_kernels", "torchvision_ops"),
-            _show(floor, 1e6),
-            _show(over),
-        ]
+        return [_show(floor, 1e6), _show(_divide(self.times("our_kernels", name), floor))]
+
+    def _main_row(self, name: str) -> list[str]:
+        return [*self._against(name, "our_kernels", "torchvision_ops"), *self._floor(name)]
+
+    def _volume_row(self, name: str) -> list[str]:
+        return [f"`{name}`", _show(self.times("our_kernels", name), 1e6), *self._floor(name)]
+
+    def _precise_table(self, contender: str, device: str) -> str:
+        unit, scale = ("µs", 1e6) if device == "gpu" else ("ms", 1e3)
+        rows = []
+        for name in (name for name in workloads.PRECISE if name.endswith("precise")):
+            own = self.times(contender, name, device)
+            base = self.times(contender, name.replace("precise", "adaptive"), device)
+            rows.append(
+                [f"`{name}`", _show(own, scale), _show(base, scale), _show(_divide(own, base))]
+            )
+        header = ["Workload", f"Precise, {unit}", f"Adaptive align, {unit}", "Time over align's"]
+        return _table(f"{device.upper()}, precise pooling", header, rows)
 
     def _variant_row(self, name: str, speed_up: bool) -> list[str]:
         own, base = self.times("our_kernels", name), self.times("our_kernels", name.split(",")[0])
@@ -97,6 +110,12 @@ class Tables:
             ["Workload", "Ours, µs", "Model Garden, µs", "Speed-up"],
             (self._against(name, "our_ops", "model_garden") for name in workloads.ONE_SAMPLE),
         )
+        yield _table(
+            "GPU, volumes",
+            ["Workload", "Ours, µs", "Floor, µs", "Ours over floor"],
+            map(self._volume_row, workloads.VOLUMES),
+        )
+        yield self._precise_table("our_kernels", "gpu")
         yield _table(
             "GPU, 16-bit features",
             ["Workload", "Ours, µs", "Speed-up over float32"],
@@ -157,6 +176,12 @@ class Tables:
             ["Workload", "Ours, ms", "crop_and_resize, ms", "Speed-up"],
             map(self._crop_row, workloads.CROPS),
         )
+        yield _table(
+            f"CPU, {threads} threads, volumes",
+            ["Workload", "Ours, ms", "crop_and_resize axis by axis, ms", "Speed-up"],
+            map(self._crop_row, workloads.VOLUMES),
+        )
+        yield self._precise_table("our_ops", "cpu")
         yield _table(
             "CPU, threads",
             ["Workload", "1 thread, ms", f"{threads} threads, ms", "Speed-up"],

@@ -19,6 +19,7 @@ class Workload:
     """One call of an op.
 
     Attributes:
+        image_size: Height and width, after a volume's depth.
         arrangement: Where the boxes lie: a name from `boxes.ARRANGEMENTS`.
         trains: Whether there is a backward pass.
         saves_argmax: Whether the forward pass is that of training.
@@ -27,7 +28,7 @@ class Workload:
 
     op: str
     images: int
-    image_size: tuple[int, int]
+    image_size: tuple[int, ...]
     strides: tuple[int, ...]
     channels: int
     boxes_per_image: int
@@ -48,18 +49,17 @@ class Workload:
         return self.op == "roi_pooling" or self.mode == "max"
 
     @property
-    def map_shapes(self) -> list[tuple[int, int, int, int]]:
-        height, width = self.image_size
+    def map_shapes(self) -> list[tuple[int, ...]]:
         return [
-            (self.images, math.ceil(height / stride), math.ceil(width / stride), self.channels)
+            (self.images, *(math.ceil(side / stride) for side in self.image_size), self.channels)
             for stride in self.strides
         ]
 
     @property
-    def output_shape(self) -> tuple[int, int, int, int]:
+    def output_shape(self) -> tuple[int, ...]:
         size = self.output_size
         channels = self.channels // size**2 if self.op.startswith("ps_") else self.channels
-        return (self.images * self.boxes_per_image, size, size, channels)
+        return (self.images * self.boxes_per_image, *[size] * len(self.image_size), channels)
 
 
 _SMALL, _LARGE, _PYRAMID = (600, 1000), (800, 1344), (4, 8, 16, 32)
@@ -134,11 +134,23 @@ ARRANGED = {
     for name, workload in _REARRANGED.items()
     for arrangement in ("even", "clustered", "zero padded", "equal", "covering")
 }
+_VOLUME = Workload("roi_align_3d", 2, (512, 768, 768), (16,), 128, 256, 7, 2)
+# The same map with boxes a quarter as long.
+_SMALL_BOXES = dataclasses.replace(_VOLUME, image_size=(2048, 3072, 3072), strides=(64,))
+VOLUMES = {
+    f"{name}: {arrangement}": dataclasses.replace(workload, arrangement=arrangement)
+    for name, workload in {"volume": _VOLUME, "volume, small boxes": _SMALL_BOXES}.items()
+    for arrangement in ("even", "clustered")
+}
+_INTEGRATED = ["align_small", "align_c4"]
+PRECISE = _vary(_INTEGRATED, "adaptive", sampling_ratio=0) | _vary(
+    _INTEGRATED, "precise", op="precise_roi_pooling", sampling_ratio=0
+)
 _SAVING: dict[str, Any] = {"saves_argmax": True, "trains": False}
 SAVING = _vary(["pool_train"], "saving the argmax", **_SAVING) | _vary(
     ["pool_train"], "float16, saving the argmax", dtype="float16", **_SAVING
 )
-ALL = MAIN | ONE_SAMPLE | CROPS | HALF | TENFOLD | UNUSUAL | ARRANGED | SAVING
+ALL = MAIN | ONE_SAMPLE | CROPS | HALF | TENFOLD | UNUSUAL | ARRANGED | SAVING | VOLUMES | PRECISE
 # Each CUDA kernel that a more general one could replace, and a workload that shows its worth.
 SWITCHED_OFF = {
     f"{name}: without {kernel}": dataclasses.replace(ALL[name], without=kernel)
@@ -179,7 +191,7 @@ def make_upstream(workload: Workload) -> Floats:
 
 
 def make_boxes(workload: Workload) -> Floats:
-    """Rows of image, x1, y1, x2, y2; or, rotated, of image, cx, cy, w, h, angle."""
+    """Rows of an image and two corners with x first; or, rotated, of image, cx, cy, w, h, angle."""
     generator = np.random.default_rng(0)
     count = workload.output_shape[0]
     arrange = ARRANGEMENTS[workload.arrangement]
@@ -209,11 +221,11 @@ def choose_maps(workload: Workload, boxes: Floats) -> NDArray[np.intp]:
 def floor_bytes(workload: Workload) -> tuple[int, int]:
     """Forward: the output and each covered cell. Backward: the two gradients. In float32."""
     boxes = make_boxes(workload)
-    covered = [np.zeros(shape[:3], bool) for shape in workload.map_shapes]
+    covered = [np.zeros(shape[:-1], bool) for shape in workload.map_shapes]
     for box, index in zip(boxes, choose_maps(workload, boxes), strict=True):
-        cells = box[1:] / workload.strides[index]
-        (left, top), (right, bottom) = np.floor(cells[:2]), np.ceil(cells[2:])
-        covered[index][int(box[0]), int(top) : int(bottom), int(left) : int(right)] = True
+        near, far = box[1:].reshape(2, -1)[:, ::-1] / workload.strides[index]
+        spans = map(slice, np.floor(near).astype(int), np.ceil(far).astype(int))
+        covered[index][(int(box[0]), *spans)] = True
     output = math.prod(workload.output_shape)
     read = sum(int(cells.sum()) for cells in covered) * workload.channels
     return 4 * (output + read), 4 * (output + sum(map(math.prod, workload.map_shapes)))

@@ -16,10 +16,11 @@ from tensorflow_roi_pooling.python.ops.api import (
     ps_roi_align,
     ps_roi_pooling,
     roi_align,
+    roi_align_3d,
     roi_align_rotated,
     roi_pooling,
 )
-from tensorflow_roi_pooling.python.ops.crops import crop_and_resize
+from tensorflow_roi_pooling.python.ops.crops import crop_and_resize, crop_and_resize_3d
 from tensorflow_roi_pooling.python.ops.runtime import build_info
 
 if TYPE_CHECKING:
@@ -32,12 +33,14 @@ __all__ = [
     "assign_levels",
     "build_info",
     "crop_and_resize",
+    "crop_and_resize_3d",
     "export_model",
     "multilevel_roi_align",
     "precise_roi_pooling",
     "ps_roi_align",
     "ps_roi_pooling",
     "roi_align",
+    "roi_align_3d",
     "roi_align_rotated",
     "roi_pooling",
 ]

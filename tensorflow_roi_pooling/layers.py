@@ -8,23 +8,26 @@ from typing import NoReturn
 
 __all__ = [
     "CropAndResize",
+    "CropAndResize3D",
     "MultilevelRoIAlign",
     "PSRoIAlign",
     "PSRoIPooling",
     "PreciseRoIPooling",
     "RoIAlign",
+    "RoIAlign3D",
     "RoIAlignRotated",
     "RoIPooling",
 ]
 
 try:
-    from tensorflow_roi_pooling.python.layers.crop_layers import CropAndResize
+    from tensorflow_roi_pooling.python.layers.crop_layers import CropAndResize, CropAndResize3D
     from tensorflow_roi_pooling.python.layers.roi_layers import (
         MultilevelRoIAlign,
         PreciseRoIPooling,
         PSRoIAlign,
         PSRoIPooling,
         RoIAlign,
+        RoIAlign3D,
         RoIAlignRotated,
         RoIPooling,
     )

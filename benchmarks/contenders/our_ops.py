@@ -17,7 +17,7 @@ def prepare(case: Case, device: str, threads: int) -> Runner:
         "implementation": "native",
         "data_format": "channels_first" if workload.channels_first else "channels_last",
     }
-    if workload.op != "roi_pooling":
+    if "align" in workload.op:
         keywords.update(sampling_ratio=workload.sampling_ratio, aligned=workload.aligned)
 
     def extract(maps: list[tf.Tensor], boxes: tf.Tensor) -> tf.Tensor:

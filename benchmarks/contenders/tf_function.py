@@ -31,7 +31,7 @@ def _make_stream() -> Stream:
 def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes: Any) -> Runner:
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     on_gpu = device == "gpu"
-    order = (0, 3, 1, 2) if case.workload.channels_first else (0, 1, 2, 3)
+    order = (0, 3, 1, 2) if case.workload.channels_first else range(case.upstream.ndim)
 
     def channels_last(tensor: tf.Tensor) -> Any:
         return tensor.numpy().transpose(np.argsort(order))

@@ -15,7 +15,7 @@ Size: TypeAlias = int | tf.Tensor | None
 Condition: TypeAlias = bool | tf.Tensor | None
 Dims: TypeAlias = tuple[int | None, ...]
 
-_MAX_RANK = 4
+_MAX_RANK = 5
 
 
 def dims(tensor: tf.Tensor) -> Dims | None:

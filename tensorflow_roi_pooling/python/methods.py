@@ -50,6 +50,8 @@ class Method(NamedTuple):
     normalized: bool = False
     """In its boxes, 0 and 1 are the centres of the first and last cells of the box's map."""
     border: Border | None = None
+    axes: int = 2
+    """3 for a volume, whose map and output have a depth before their height."""
 
     @property
     def is_rotated(self) -> bool:
@@ -63,7 +65,11 @@ class Method(NamedTuple):
     @property
     def columns(self) -> int:
         """How many numbers make one box, without its image index."""
-        return 5 if self.is_rotated else 4
+        return 2 * self.axes + self.is_rotated
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        return ("depth", "height", "width")[-self.axes :]
 
 
 _ALIGN = ("sampling_ratio", "aligned", "mode", "box_gradients")
@@ -111,6 +117,16 @@ METHODS = {
         border=Border.EXTEND,
     ),
     "precise_roi_pooling": Method(Grid.AREAS, ("spatial_scale", "box_gradients")),
+    "roi_align_3d": Method(
+        Grid.SAMPLES, ("spatial_scale", "sampling_ratio", "aligned", "box_gradients"), axes=3
+    ),
+    "crop_and_resize_3d": Method(
+        Grid.POINTS,
+        ("nearest", "extrapolation_value", "box_gradients"),
+        normalized=True,
+        border=Border.CUT,
+        axes=3,
+    ),
 }
 
 
@@ -133,7 +149,14 @@ class Layout(enum.Enum):
 class BoxFormat(NamedTuple):
     layout: Layout
     y_first: bool = False
+    """Whether a corner's numbers go in the order of the map's axes, and not the reverse."""
     relative: bool = False
+    axes: int = 2
+
+
+def corner_format(axes: int, y_first: bool) -> str:
+    """The name of the format of two absolute corners."""
+    return 2 * ("zyx"[-axes:] if y_first else "xyz"[:axes])
 
 
 BOX_FORMATS = {
@@ -146,4 +169,6 @@ BOX_FORMATS = {
     "center_yxhw": BoxFormat(Layout.CENTER_AND_SIZE, y_first=True),
     "rel_xywh": BoxFormat(Layout.CORNER_AND_SIZE, relative=True),
     "rel_center_xywh": BoxFormat(Layout.CENTER_AND_SIZE, relative=True),
+    "xyzxyz": BoxFormat(Layout.CORNERS, axes=3),
+    "zyxzyx": BoxFormat(Layout.CORNERS, y_first=True, axes=3),
 }

@@ -4,9 +4,12 @@ The kernels have the same rules in the same words, in cc/ops/roi_shapes.cc and c
 the native path checks here only what is known at trace time, and the portable path checks it all.
 """
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -35,7 +38,7 @@ def check_call(checks: Checks, spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: 
         "mode 'max' is not implemented for this op",
     )
     shapes = [checks.shape(tensor) for tensor in maps]
-    batch, channels = _check_maps_agree(checks, shapes)
+    batch, channels = _check_maps_agree(checks, spec, shapes)
     num_boxes = check_boxes(checks, spec, boxes, batch)
 
     _check_limit(checks, "the batch size", batch, _MAX_COUNT)
@@ -45,18 +48,22 @@ def check_call(checks: Checks, spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: 
         checks.require(same(channels % spec.bins, 0), expected, ", got ", channels)
         channels = channels // spec.bins
     for shape in shapes:
-        _check_limit(checks, "the height of features", shape[1], _MAX_MAP_SIDE)
-        _check_limit(checks, "the width of features", shape[2], _MAX_MAP_SIDE)
-        _check_elements(checks, "features", [shape[axis] for axis in range(4)])
+        for axis, name in enumerate(spec.kind.axis_names, 1):
+            _check_limit(checks, f"the {name} of features", shape[axis], _MAX_MAP_SIDE)
+        _check_elements(checks, "features", [shape[axis] for axis in range(spec.kind.axes + 2)])
+        if spec.kind.axes == 3:
+            rows = _product(_at_least_one(shape[0]), shape[1], _at_least_one(shape[2]))
+            _check_limit(checks, "batch x depth x height of features", rows, _MAX_COUNT)
     if spec.kind.pyramid:
         _check_order(checks, shapes)
     _check_limit(checks, "the number of boxes", num_boxes, _MAX_COUNT)
-    output = [num_boxes, spec.output_height, spec.output_width, channels]
+    output = [num_boxes, *spec.output_size, channels]
     _check_elements(checks, "the output", output)
 
 
-def check_map_rank(checks: Checks, shape: Shape, layout: str = "height, width, channels") -> None:
-    checks.require(same(shape.rank, 4), f"features must have shape [batch, {layout}], got ", shape)
+def check_map_rank(checks: Checks, shape: Shape, after_batch: Sequence[str]) -> None:
+    expected = f"features must have shape [batch, {', '.join(after_batch)}], got "
+    checks.require(same(shape.rank, 1 + len(after_batch)), expected, shape)
 
 
 def check_boxes(checks: Checks, spec: RoiSpec, boxes: Boxes, batch: Size) -> Size:
@@ -116,30 +123,44 @@ def check_per_box(checks: Checks, name: str, values: tf.Tensor, coordinates: tf.
 def check_argmax(checks: Checks, features: tf.Tensor) -> None:
     """Checks that int32 can name every cell of a map."""
     shape = checks.shape(features)
-    height, width = shape[1], shape[2]
     name = "height x width, for an int32 argmax,"
-    if isinstance(height, int) and isinstance(width, int):
-        _check_limit(checks, name, height * width, _MAX_ARGMAX)
-    elif height is not None and width is not None:
-        _check_limit(
-            checks, name, tf.cast(height, tf.int64) * tf.cast(width, tf.int64), _MAX_ARGMAX
-        )
+    _check_limit(checks, name, _product(shape[1], shape[2]), _MAX_ARGMAX)
 
 
-def _check_maps_agree(checks: Checks, shapes: Sequence[Shape]) -> tuple[Size, Size]:
+def _product(*sizes: Any) -> Size:
+    if any(size is None for size in sizes):
+        return None
+    if any(map(tf.is_tensor, sizes)):
+        sizes = tuple(tf.cast(size, tf.int64) for size in sizes)
+    return functools.reduce(operator.mul, sizes)
+
+
+def _at_least_one(size: Size) -> Size:
+    return tf.maximum(size, 1) if tf.is_tensor(size) else size or 1
+
+
+def _check_maps_agree(checks: Checks, spec: RoiSpec, shapes: Sequence[Shape]) -> tuple[Size, Size]:
     """Returns the batch size and the number of channels."""
     batch = channels = None
+    names, last = spec.kind.axis_names, spec.kind.axes + 1
     for shape in shapes:
-        check_map_rank(checks, shape)
+        check_map_rank(checks, shape, [*names, "channels"])
         checks.require(
             all_of(
-                batch is None or same(shape[0], batch), channels is None or same(shape[3], channels)
+                batch is None or same(shape[0], batch),
+                channels is None or same(shape[last], channels),
             ),
-            *("features must all have shape [", batch, ", height, width, ", channels, "], got "),
+            *(
+                "features must all have shape [",
+                batch,
+                f", {', '.join(names)}, ",
+                channels,
+                "], got ",
+            ),
             shape,
         )
         batch = shape[0] if batch is None else batch
-        channels = shape[3] if channels is None else channels
+        channels = shape[last] if channels is None else channels
     return batch, channels
 
 
@@ -165,6 +186,5 @@ def _check_elements(checks: Checks, name: str, sizes: Sequence[Size]) -> None:
         fits = tf.reduce_prod(tf.cast(tf.maximum(tf.stack(sizes), 1), tf.float32)) <= 2.0**56
     else:
         fits = math.prod(size or 1 for size in sizes) <= 2**56
-    a, b, c, d = sizes
-    got = ("[", a, ", ", b, ", ", c, ", ", d, "]")
-    checks.require(fits, f"{name} must have at most 2^56 elements, got ", *got)
+    listed = [piece for size in sizes for piece in (", ", size)][1:]
+    checks.require(fits, f"{name} must have at most 2^56 elements, got [", *listed, "]")

@@ -1,5 +1,6 @@
 """What one RoI call computes, and on which boxes."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ class RoiSpec(NamedTuple):
     """The public function's name, such as "roi_align"."""
     output_height: int
     output_width: int
-    """Both are 0 if the size is known only at run time."""
+    """These and `output_depth` are 0 if the size is known only at run time."""
     box_format: str = "xyxy"
     """In lower case. Relative boxes are fractions of the one map, whatever `spatial_scale` is."""
     spatial_scale: float = 1.0
@@ -42,6 +43,9 @@ class RoiSpec(NamedTuple):
     """From a box's edge to its first point, in steps, unless corners are aligned."""
     sampling_ratio_x: int = 0
     """The points across a bin, or 0 if `sampling_ratio` serves both axes."""
+    output_depth: int = 0
+    spatial_scale_z: float = 0.0
+    """The scale of a volume's slices, or 0 if `spatial_scale` serves them."""
 
     @classmethod
     def from_attributes(cls, attributes: Mapping[str, Any]) -> "RoiSpec":
@@ -62,8 +66,12 @@ class RoiSpec(NamedTuple):
         return BOX_FORMATS[self.box_format]
 
     @property
+    def output_size(self) -> tuple[int, ...]:
+        return (self.output_depth, self.output_height, self.output_width)[-self.kind.axes :]
+
+    @property
     def bins(self) -> int:
-        return self.output_height * self.output_width
+        return math.prod(self.output_size)
 
     @property
     def is_maximum(self) -> bool:
@@ -80,17 +88,18 @@ class RoiSpec(NamedTuple):
         return self.kind.border is Border.CUT or self.align_corners
 
     @property
-    def points_per_bin(self) -> tuple[int, int]:
-        """Down and across. Only a fading border averages several."""
+    def points_per_bin(self) -> tuple[int, ...]:
+        """Along each axis. Only a fading border averages several."""
         if self.kind.border is not Border.FADE:
-            return 1, 1
+            return (1,) * self.kind.axes
         down = max(self.sampling_ratio, 1)
         return down, self.sampling_ratio_x or down
 
     @property
-    def scales(self) -> tuple[float, float]:
-        """`spatial_scale` for y and for x."""
-        return self.spatial_scale, self.spatial_scale_x or self.spatial_scale
+    def scales(self) -> tuple[float, ...]:
+        """`spatial_scale` for each axis."""
+        y = self.spatial_scale
+        return (self.spatial_scale_z or y, y, self.spatial_scale_x or y)[-self.kind.axes :]
 
     def map_strides(self, num_maps: int) -> tuple[float, ...]:
         return self.strides or tuple(self.finest_stride * 2.0**m for m in range(num_maps))
@@ -100,7 +109,7 @@ class Boxes(NamedTuple):
     """A call's boxes. Once converted, the others have the coordinates' shape less its last axis."""
 
     coordinates: tf.Tensor
-    """float32 [K, 5], [K, 4] or [batch, R, 4], with one more column if rotated."""
+    """float32 [K, 5], [K, 4] or [batch, R, 4], with a column more if rotated, two in a volume."""
     indices: tf.Tensor | None = None
     mask: tf.Tensor | None = None
     levels: tf.Tensor | None = None

@@ -79,7 +79,14 @@ TfRoiOptions ReadOptions(Reader& reader) {
   options.extrapolation_value = reader.OneOf({0.0f, 0.0f, 2.5f, NAN});
   const float finest = reader.OneOf({1.0f, 2.0f, 0.7f, 0x1p30f});
   for (float& stride : options.strides) stride *= finest;
-  if (reader.Below(2)) options.box_format = reader.Below(9);
+  if (options.output_depth > 0) {
+    options.output_depth = reader.OneOf({1, 2, 3});
+    options.box_format += reader.Below(2);
+    options.spatial_scale_z = reader.OneOf({0.0f, 0.25f, 1e30f});
+    options.sampling_ratio = std::min(options.sampling_ratio, 3);
+  } else if (reader.Below(2)) {
+    options.box_format = reader.Below(10);
+  }
   if (reader.Below(4) == 1) {
     options.spatial_scale = reader.Coordinate();
     if (reader.Below(2)) options.spatial_scale_x = reader.Coordinate();
@@ -228,7 +235,8 @@ bool ExerciseAs(Reader& reader) {
       sensitive ? reader.Below(4) * options.output_height * options.output_width
                 : reader.OneOf({1, 3, 4, 9, 0, 37, 131});
   Scene<T> scene(options, batch, height, width, channels,
-                 method.has_levels() ? 1 + reader.Below(8) : 1);
+                 method.has_levels() ? 1 + reader.Below(8) : 1,
+                 reader.Below(6));
   if (sizeof(T) == 2 && reader.Below(2)) scene.problem.dtype = TF_ROI_BFLOAT16;
   if (scene.is(TF_ROI_POOLING)) scene.problem.winner_type = reader.Below(2);
   ReadBoxes(reader, scene);

@@ -36,6 +36,10 @@ inline TfRoiOptions Options(int32_t method, int32_t height, int32_t width) {
   options.method = method;
   options.output_height = height;
   options.output_width = width;
+  if (kMethods[method].has(Method::kVolume)) {
+    options.output_depth = 2;
+    options.box_format = TF_ROI_XYZXYZ;
+  }
   options.spatial_scale = 1;
   options.aligned = 1;
   for (int map = 0; map < TF_ROI_MAX_MAPS; ++map)
@@ -60,9 +64,11 @@ struct Scene {
   // What results hold before a pass.
   unsigned char poison = 0xa5;
 
-  // Each further map of a pyramid has half the sides.
+  // Each further map of a pyramid has half the sides. Only a volume has
+  // `depth`.
   Scene(const TfRoiOptions& options, int64_t batch, int64_t height,
-        int64_t width, int64_t channels, int32_t num_maps = 1) {
+        int64_t width, int64_t channels, int32_t num_maps = 1,
+        int64_t depth = 3) {
     problem.options = options;
     problem.dtype = sizeof(T) == 8   ? TF_ROI_FLOAT64
                     : sizeof(T) == 4 ? TF_ROI_FLOAT32
@@ -70,10 +76,11 @@ struct Scene {
     problem.batch = batch;
     problem.channels = channels;
     problem.num_maps = num_maps;
+    problem.depth = is_volume() ? depth : 1;
     for (int32_t map = 0; map < num_maps; ++map) {
       problem.heights[map] = height;
       problem.widths[map] = width;
-      maps.emplace_back(batch * height * width * channels);
+      maps.emplace_back(batch * problem.depth * height * width * channels);
       height = (height + 1) / 2;
       width = (width + 1) / 2;
     }
@@ -81,6 +88,7 @@ struct Scene {
 
   const Method& method() const { return kMethods[problem.options.method]; }
   bool is(int32_t method) const { return problem.options.method == method; }
+  bool is_volume() const { return method().has(Method::kVolume); }
   bool has_mode() const {
     return is(TF_ROI_ALIGN) || is(TF_ROI_MULTILEVEL_ALIGN);
   }
@@ -92,14 +100,15 @@ struct Scene {
     return method().has(Method::kBoxGradients) && !is_maximum();
   }
   size_t box_columns() const {
-    return 4 + is(TF_ROI_ALIGN_ROTATED) +
+    return 2 * method().axes() + is(TF_ROI_ALIGN_ROTATED) +
            (problem.index_source == TF_ROI_INDEX_COLUMN);
   }
   size_t num_boxes() const { return boxes.size() / box_columns(); }
   size_t output_size() const {
     const bool sensitive = is(TF_ROI_PS_POOLING) || is(TF_ROI_PS_ALIGN);
-    const int bins =
-        problem.options.output_height * problem.options.output_width;
+    const int bins = (is_volume() ? problem.options.output_depth : 1) *
+                     problem.options.output_height *
+                     problem.options.output_width;
     return num_boxes() * problem.channels * (sensitive ? 1 : bins);
   }
   size_t winner_bytes() const {

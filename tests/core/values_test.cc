@@ -40,6 +40,29 @@ TEST_P(Values, Align) {
   EXPECT_EQ(scene.Forward(), (Floats{31.5, 33.5, 47.5, 49.5}));
 }
 
+// The mean of a ramp is its value in the middle, and past the map it falls to
+// 0 over one cell.
+TEST_P(Values, PrecisePooling) {
+  auto scene = Ramp(TF_ROI_PRECISE_POOLING, {0, 2, 2, 6, 6});
+  EXPECT_EQ(scene.Forward(), (Floats{27, 29, 43, 45}));
+  EXPECT_EQ(scene.BoxBackward({1, 1, 1, 1}), (Floats{0, 2, 16, 2, 16}));
+  scene.boxes = {0, 0, 5, 4, 9};
+  EXPECT_EQ(scene.Forward()[3], 59 / 4.0f);
+}
+
+// Cell (z, y, x) is 64z + 8y + x.
+TEST_P(Values, Volumes) {
+  Scene<float> scene(Options(TF_ROI_ALIGN_3D, 1, 1), 1, 8, 8, 1, 1, 5);
+  std::iota(scene.maps[0].begin(), scene.maps[0].end(), 0);
+  scene.boxes = {0, 2, 4, 1, 4, 6, 3};
+  EXPECT_EQ(scene.Forward(), (Floats{102.5, 166.5}));
+  EXPECT_EQ(scene.BoxBackward({1, 1}), (Floats{0, 1, 8, 64, 1, 8, 64}));
+  scene.problem.options.method = TF_ROI_CROP_AND_RESIZE_3D;
+  scene.problem.options.extrapolation_value = -1;
+  scene.boxes = {0, 0, 1, 0.25, 1, 1, 1.25};
+  EXPECT_EQ(scene.Forward(), (Floats{123.5, -1}));
+}
+
 // Rows -0.5 and 7.5 of column 1.
 TEST_P(Values, EachBorderOfTheCrops) {
   const auto column = [](int32_t method, const Floats& box) {

@@ -26,8 +26,18 @@ VARIANTS = {
     "ps_pooling": ("ps_roi_pooling", _SINGLE),
     "ps_align": ("ps_roi_align", _SINGLE),
     "precise": ("precise_roi_pooling", {**_SINGLE, "box_gradients": False}),
+    "align_3d": ("roi_align_3d", {"spatial_scale": (0.25, 0.5, 0.5)}),
 }
-ONE_OF_EACH = ("pooling", "align", "multilevel", "rotated", "ps_pooling", "ps_align", "precise")
+ONE_OF_EACH = (
+    "pooling",
+    "align",
+    "multilevel",
+    "rotated",
+    "ps_pooling",
+    "ps_align",
+    "precise",
+    "align_3d",
+)
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_op = pytest.mark.parametrize("variant", ONE_OF_EACH)
@@ -57,7 +67,7 @@ class Scene:
     @property
     def output_shape(self):
         bins = np.prod(self.output_size) if self.op.startswith("ps_") else 1
-        return (len(self.boxes), *self.output_size, self.maps[0].shape[3] // bins)
+        return (len(self.boxes), *self.output_size, self.maps[0].shape[-1] // bins)
 
     def features(self, maps):
         return list(maps) if self.op == "multilevel_roi_align" else maps[0]
@@ -130,23 +140,30 @@ def make(
     output_size=(3, 2),
     num_boxes=12,
     sides=(1, 36),
+    depth=3,
     seed=0,
 ):
     """A scene whose first map is `size` at stride 2. `channels` are those of the output.
 
-    Boxes come in no order, many cross the border, and their sides are log-uniform in `sides`.
+    Boxes come in no order, many cross the border, and their sides are log-uniform in `sides`. A
+    volume has `depth` slices at stride 4, and 2 bins along them.
     """
     op, kwargs = VARIANTS[variant]
     random = np.random.default_rng(seed)
-    depth = channels * (np.prod(output_size) if op.startswith("ps_") else 1)
+    slices = [depth] if op.endswith("3d") else []
+    channels *= np.prod(output_size) if op.startswith("ps_") else 1
     maps = []
     for level in range(len(kwargs.get("strides", [2]))):
         height, width = (-(-side // 2**level) for side in size)
-        values = random.standard_normal((batch, height, width, depth))
+        values = random.standard_normal((batch, *slices, height, width, channels))
         maps.append(values.astype(tf.as_dtype(dtype).as_numpy_dtype))
     centers = random.uniform(-0.05, 1.05, (num_boxes, 2)) * (2 * size[1], 2 * size[0])
     extents = np.exp(random.uniform(*np.log(sides), (num_boxes, 1)))
     extents = extents * np.exp(random.uniform(-0.5, 0.5, (num_boxes, 2)))
+    if slices:
+        output_size = (2, *output_size)
+        centers = np.column_stack([centers, random.uniform(-0.05, 1.05, num_boxes) * 4 * depth])
+        extents = np.column_stack([extents, random.uniform(0.3, 5, num_boxes) * depth])
     if op == "roi_align_rotated":
         columns = [centers, extents, random.uniform(-4, 4, (num_boxes, 1))]
     else:
@@ -173,6 +190,8 @@ def huge_boxes(scene):
         return np.float32([*boxes, [0, largest, -largest, 9, 9, 1]])
     corners = [(0, 0, 1e9, 1e9), (-1e9, -1e9, 1e9, 1e9), (-3e38, 0, 3e38, 1), (4, -1e20, 9, 1e20)]
     corners += [(largest, largest, largest, largest), (largest, largest, -largest, -largest)]
+    if len(scene.output_size) == 3:
+        corners = [(x1, y1, x1, x2, y2, x2) for x1, y1, x2, y2 in corners]
     return np.float32([[0, *box] for box in corners])
 
 

@@ -37,6 +37,10 @@ def refused(scene, *parts, kind=(TypeError, ValueError)):
 @every_op
 def test_shared_keywords(variant, name, value, expected):
     scene = scenes.make(variant)
+    if variant == "align_3d":
+        value = (2, *value) if isinstance(value, tuple) else value
+        expected = expected.replace("(height", "(depth, height").replace("got (", "got (2, ")
+        expected = expected.replace("'NCHW', ", "'NCHW', 'NDHWC', 'NCDHW', ")
     with refused(scene, name, expected):
         scene.call(scene.maps, scene.boxes, **{name: value})
 

@@ -27,21 +27,21 @@ def with_separate_indices(scene, **kwargs):
 def test_no_boxes(variant, batch, mode, device):
     scene = scenes.make(variant, batch=batch, num_boxes=0)
     output, grads = scene.run(device, mode, launches=0)
-    assert output.shape == (0, 3, 2, 5)
+    assert output.shape == scene.output_shape
     scenes.assert_same_bits(grads, [np.zeros_like(features) for features in scene.maps])
 
 
 @every_op
 def test_no_boxes_in_every_form(variant, device):
     scene = scenes.make(variant)
-    none = scene.boxes[:0, 1:]
+    none, empty = scene.boxes[:0, 1:], (0, *scene.output_shape[1:])
     ragged = tf.RaggedTensor.from_row_lengths(none, [0, 0])
     with tf.device(device):
-        assert scene.call(scene.maps, []).shape == (0, 3, 2, 5)
-        assert scene.call(scene.maps, [], box_indices=[]).shape == (0, 3, 2, 5)
-        assert scene.call(scene.maps, [none, none]).shape == (0, 3, 2, 5)
-        assert scene.call(scene.maps, np.stack([none, none])).shape == (2, 0, 3, 2, 5)
-        assert scene.call(scene.maps, ragged).values.shape == (0, 3, 2, 5)
+        assert scene.call(scene.maps, []).shape == empty
+        assert scene.call(scene.maps, [], box_indices=[]).shape == empty
+        assert scene.call(scene.maps, [none, none]).shape == empty
+        assert scene.call(scene.maps, np.stack([none, none])).shape == (2, *empty)
+        assert scene.call(scene.maps, ragged).values.shape == empty
 
 
 @pytest.mark.parametrize("empty", [{"size": (0, 4)}, {"size": (4, 0)}, {"channels": 0}], ids=str)
@@ -130,7 +130,7 @@ def test_argmax_of_a_bad_box(device):
     np.testing.assert_array_equal(argmax, scene.expected.argmax)
 
 
-@pytest.mark.parametrize("variant", ["align", "multilevel", "precise"])
+@pytest.mark.parametrize("variant", ["align", "multilevel", "precise", "align_3d"])
 def test_bad_boxes_get_no_box_gradient(variant, device):
     scene = with_values(with_values(scenes.make(variant), 0, 0, -1), 1, 1, np.nan)
     both = running.with_gradient(lambda boxes, maps: scene.call(maps, boxes, box_gradients=True))
@@ -212,7 +212,7 @@ def test_non_finite_feature_reaches_only_the_bins_that_read_it(variant, value, d
     scene = scenes.make(variant, dtype, channels=24, num_boxes=16, sides=(4, 36))
     maps = [features.copy() for features in scene.maps]
     for features in maps:
-        features[:, 0, 0] = features[0, features.shape[1] // 2, 1::3, ::5] = value
+        features[:, 0, 0] = features[0, features.shape[1] // 2, ..., 1::3, ::5] = value
     scene = scene.replace(maps=maps)
     assert 0 < np.isfinite(scene.expected.output).mean() < 1
     scenes.check_every_path(scene, device)
@@ -224,7 +224,7 @@ def test_non_finite_feature_reaches_only_the_bins_that_read_it(variant, value, d
 @every_variant
 def test_non_finite_gradient_reaches_only_its_bin(variant, value, channels, dtype, device):
     scene = scenes.make(variant, dtype, channels=channels, sides=(4, 20)).replace()
-    scene.upstream[:3, 1, 1, ::5] = value
+    scene.upstream[:3, ..., 1, 1, ::5] = value
     _, grads = scene.run(device)
     is_value = np.isnan if np.isnan(value) else np.isinf
     assert any(is_value(grad).any() for grad in grads)

@@ -55,7 +55,7 @@ def test_ragged_boxes(variant, mode, device):
     def call(maps, boxes):
         output = scene.call(maps, boxes)
         assert output.row_splits is boxes.row_splits
-        assert (output.ragged_rank, output.shape.rank) == (1, 5)
+        assert (output.ragged_rank, output.shape.rank) == (1, len(scene.output_shape) + 1)
         return output.values
 
     check(scene, device, mode, call, tf.RaggedTensor.from_row_lengths(boxes, [5, 0, 3, 0]))
@@ -145,7 +145,9 @@ FORMATS += ["center_yxhw", "rel_xywh", "rel_center_xywh"]
 
 
 @pytest.mark.parametrize("box_format", FORMATS)
-@pytest.mark.parametrize("variant", [name for name in scenes.ONE_OF_EACH if name != "rotated"])
+@pytest.mark.parametrize(
+    "variant", [v for v in scenes.ONE_OF_EACH if v not in ("rotated", "align_3d")]
+)
 def test_box_format(variant, box_format, device):
     # Eighths of a unit on sides that are powers of two, so that every format is exact.
     scene = scenes.make(variant, size=(8, 16))

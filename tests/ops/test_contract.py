@@ -74,6 +74,13 @@ def test_empty_and_inverted_boxes(variant, device):
         boxes[:, 3:5] *= np.tile([[0, 0], [-1, 1], [1, -1], [-1, -1]], (3, 1))
     else:
         orders = [[1, 2, 1, 2], [3, 2, 1, 4], [1, 4, 3, 2], [3, 4, 1, 2]]
+        if variant == "align_3d":
+            orders = [
+                [1, 2, 3, 4, 5, 3],
+                [4, 2, 3, 1, 5, 6],
+                [1, 2, 6, 4, 5, 3],
+                [4, 5, 6, 1, 2, 3],
+            ]
         boxes[:, 1:] = np.take_along_axis(boxes, np.tile(orders, (3, 1)), axis=1)
     fixed = {} if "pooling" in scene.op else {"sampling_ratio": 3}
     for kwargs in (scene.kwargs, {**scene.kwargs, **fixed}):
@@ -138,10 +145,12 @@ def test_subnormal_float16_survives(variant, device):
 def test_narrow_dtypes_sum_in_float32(variant, dtype, device):
     """A 16-bit sum of ones would stop growing at 2048, or at 256."""
     scene = scenes.make(variant, dtype, batch=1, channels=8, output_size=(1, 1), num_boxes=1)
-    box = [0, 6, 6, 2, 2, 0] if variant == "rotated" else [0, 4, 4, 6, 6]
+    box = {6: [0, 6, 6, 2, 2, 0], 5: [0, 4, 4, 6, 6], 7: [0, 4, 4, 4, 6, 6, 6]}[
+        scene.boxes.shape[1]
+    ]
     one, many = np.float32([box]), np.float32([box] * 4096)
     both = running.with_gradient(scene.call)
-    ones = np.ones((len(many), 1, 1, 8), scene.dtype)
+    ones = np.ones((len(many), *scene.output_shape[1:]), scene.dtype)
     _, single = running.run(device, "eager", both, ones[:1], scene.maps, one)
     _, summed = running.run(device, "eager", both, ones, scene.maps, many)
     assert single[0].astype(np.float32).any()

@@ -52,7 +52,7 @@ def test_pooling_gradient_with_few_channels_and_a_few_hundred_boxes_an_image(dev
 
 
 @pytest.mark.usefixtures("_determinism")
-@pytest.mark.parametrize("variant", ["align", "multilevel", "precise"])
+@pytest.mark.parametrize("variant", ["align", "multilevel", "precise", "align_3d"])
 def test_box_gradient(variant, device):
     scene = crowd(variant)
     both = running.with_gradient(lambda pair: scene.call(*pair, box_gradients=True))

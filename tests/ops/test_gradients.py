@@ -12,7 +12,7 @@ from tests.ops.scenes import every_dtype, every_mode, every_variant
 from tests.support import oracle, running
 
 with_box_gradients = pytest.mark.parametrize(
-    "variant", ["align", "align_legacy", "multilevel", "precise"]
+    "variant", ["align", "align_legacy", "multilevel", "precise", "align_3d"]
 )
 
 
@@ -150,13 +150,17 @@ def box_change(scene, function, direction, step=2**-10):
     return tf.nest.map_structure(lambda a, b: (a - b) / (2 * step), moved(step), moved(-step))
 
 
+def per_box(products):
+    return products.reshape(len(products), -1).sum(axis=1)
+
+
 @functools.cache
 def numeric_box_gradient(variant, dtype, channels):
     scene = smooth_scene(variant, dtype, channels)
     gradient = np.zeros(scene.boxes.shape)
-    for column in range(1, 5):
-        change = box_change(scene, lambda moved: moved.expected.output, np.eye(5)[column])
-        gradient[:, column] = np.sum(change * scene.upstream.astype(np.float64), axis=(1, 2, 3))
+    for column, direction in list(enumerate(np.eye(gradient.shape[1])))[1:]:
+        change = box_change(scene, lambda moved: moved.expected.output, direction)
+        gradient[:, column] = per_box(change * scene.upstream.astype(np.float64))
     return gradient
 
 
@@ -204,6 +208,7 @@ through_the_portable_path = pytest.mark.parametrize(
     [
         ("multilevel", "eager"),
         ("precise", "eager"),
+        ("align_3d", "eager"),
         pytest.param("align_legacy", "graph", marks=pytest.mark.slow),
         pytest.param("align", "xla", marks=pytest.mark.slow),
     ],
@@ -213,7 +218,7 @@ through_the_portable_path = pytest.mark.parametrize(
 @through_the_portable_path
 def test_forward_mode_along_boxes(variant, mode, device):
     scene = smooth_scene(variant)
-    direction = np.sign(random_like(scene.boxes)) * np.float32([0, 1, 1, 1, 1])
+    direction = np.sign(random_like(scene.boxes)) * (np.arange(scene.boxes.shape[1]) > 0)
 
     def derivative(maps, boxes, direction):
         with tf.autodiff.ForwardAccumulator(boxes, direction) as accumulator:
@@ -222,14 +227,13 @@ def test_forward_mode_along_boxes(variant, mode, device):
 
     actual = running.run(device, mode, derivative, scene.maps, scene.boxes, direction)
     gradient = numeric_box_gradient(variant, "float64", 5)
-    per_box = np.sum(actual * scene.upstream, axis=(1, 2, 3))
-    assert_near_differences(per_box, np.sum(gradient * direction, axis=1))
+    assert_near_differences(per_box(actual * scene.upstream), np.sum(gradient * direction, axis=1))
 
 
 @through_the_portable_path
 def test_second_order_through_boxes(variant, mode, device):
     scene = smooth_scene(variant)
-    direction = np.sign(random_like(scene.boxes)) * np.float32([0, 1, 1, 1, 1])
+    direction = np.sign(random_like(scene.boxes)) * (np.arange(scene.boxes.shape[1]) > 0)
 
     def second(direction, upstream, boxes, maps):
         first = running.with_gradient(lambda pair: box_gradient(scene, upstream, *pair))
@@ -269,7 +273,7 @@ def test_jacobian(variant, mode, device):
         return tape.jacobian(output, maps)
 
     jacobians = running.run(device, mode, jacobian, scene.maps, scene.boxes)
-    products = [np.tensordot(scene.upstream, matrix, 4) for matrix in jacobians]
+    products = [np.tensordot(scene.upstream, matrix, scene.upstream.ndim) for matrix in jacobians]
     scenes.assert_all_close(products, scene.expected.grad_maps)
 
 

@@ -28,33 +28,38 @@ def roi_ops(function, *arguments):
 @every_op
 def test_shape_inference(variant):
     scene = scenes.make(variant)
-    depth, columns = scene.maps[0].shape[3], scene.boxes.shape[1]
+    depth, columns = scene.maps[0].shape[-1], scene.boxes.shape[1]
+    bins, sides = scene.output_size, [8] * len(scene.output_size)
 
     def inferred(map_shape, box_shape, **kwargs):
         maps = [tf.TensorSpec(map_shape)] * len(scene.maps)
         function = trace(functools.partial(scene.call, **kwargs), maps, tf.TensorSpec(box_shape))
         return function.output_shapes
 
-    assert inferred([None, None, None, depth], [None, columns]).as_list() == [None, 3, 2, 5]
-    assert inferred(None, [9, None]).as_list() == [9, 3, 2, None]
-    assert inferred([4, 8, 8, depth], [None, 9, None]).as_list() == [4, 9, 3, 2, 5]
-    assert inferred([2, depth, 8, 8], [9, columns], data_format="NCHW").as_list() == [9, 5, 3, 2]
-    assert inferred([2, 8, 8, depth], None).rank is None
+    assert inferred([*[None] * (1 + len(bins)), depth], [None, columns]).as_list() == [
+        None,
+        *bins,
+        5,
+    ]
+    assert inferred(None, [9, None]).as_list() == [9, *bins, None]
+    assert inferred([4, *sides, depth], [None, 9, None]).as_list() == [4, 9, *bins, 5]
+    assert inferred([2, depth, *sides], [9, columns], data_format="NCHW").as_list() == [9, 5, *bins]
+    assert inferred([2, *sides, depth], None).rank is None
 
 
 @pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
 @every_op
 def test_unknown_ranks(variant, data_format, device):
     scene = scenes.make(variant)
-    axis = data_format.index("C")
+    axis = 1 if data_format == "NCHW" else -1
     arguments = (
-        np.moveaxis(scene.upstream, 3, axis),
-        [np.moveaxis(m, 3, axis) for m in scene.maps],
+        np.moveaxis(scene.upstream, -1, axis),
+        [np.moveaxis(m, -1, axis) for m in scene.maps],
     )
     signature = tf.nest.map_structure(lambda _: tf.TensorSpec(None), (*arguments, scene.boxes))
     both = running.with_gradient(functools.partial(scene.call, data_format=data_format))
     results = running.run(device, "eager", trace(both, *signature), *arguments, scene.boxes)
-    scene.check(*tf.nest.map_structure(lambda array: np.moveaxis(array, axis, 3), results))
+    scene.check(*tf.nest.map_structure(lambda array: np.moveaxis(array, axis, -1), results))
 
 
 @every_variant
@@ -143,7 +148,7 @@ def test_dataset_map(variant):
 def test_saved_model_with_its_gradient(variant, jit_compile, device, tmp_path):
     scene = scenes.make(variant)
     module = tf.Module()
-    signature = [[tf.TensorSpec([None] * 4)] * len(scene.maps), tf.TensorSpec([None, None])]
+    signature = [[tf.TensorSpec([None] * m.ndim) for m in scene.maps], tf.TensorSpec([None, None])]
     module.call = tf.function(
         lambda maps, boxes: scene.call(maps, boxes), signature, False, jit_compile
     )

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.ops import raw, runtime
+from tensorflow_roi_pooling.python.methods import corner_format
+from tensorflow_roi_pooling.python.ops import arguments, raw, runtime
 from tensorflow_roi_pooling.python.spec import RoiSpec
 from tests.ops import scenes
 from tests.ops.scenes import every_variant
@@ -30,9 +31,7 @@ def many_boxes(variant):
     """A scene of 4 boxes, and those boxes repeated until the output passes 2^31 elements."""
     options = {"size": (8, 8), "output_size": (7, 7), "num_boxes": 4, "sides": (3, 8)}
     scene = scenes.make(variant, "float16", batch=1, channels=256, **options)
-    boxes = np.tile(scene.boxes, (171_200 // 4 + 1, 1))
-    assert (len(boxes) - 4) * 7 * 7 * 256 > 2**31
-    return scene, boxes
+    return scene, np.tile(scene.boxes, (2**31 // scene.upstream.size + 2, 1))
 
 
 @every_variant
@@ -46,8 +45,8 @@ def test_huge_output(variant):
 @running.needs_xla
 def test_huge_output_under_xla():
     scene, boxes = many_boxes("align")
-    arguments = tf.nest.map_structure(tf.identity, (scene.maps, boxes))
-    scene.check_output(tail(running.staged(scene.call, "xla")(*arguments), 4))
+    inputs = tf.nest.map_structure(tf.identity, (scene.maps, boxes))
+    scene.check_output(tail(running.staged(scene.call, "xla")(*inputs), 4))
 
 
 def after_zeros(array, count):
@@ -62,10 +61,10 @@ def test_huge_upstream_gradient(variant):
     """Only the last boxes count, so the result comes from past element 2^31 alone."""
     scene, boxes = many_boxes(variant)
     boxes[:-4, 0] = -1
-    kwargs = dict(scene.kwargs)
-    if "strides" in kwargs:
-        kwargs["finest_stride"] = kwargs.pop("strides")[0]
-    regions = raw.Regions(RoiSpec(scene.op, 7, 7, **kwargs), tf.identity(boxes), [])
+    kwargs = {key: tuple(v) if key == "strides" else v for key, v in scene.kwargs.items()}
+    box_format = corner_format(len(scene.output_size), y_first=False)
+    spec = arguments.make_spec(scene.op, scene.output_size, box_format=box_format, **kwargs)
+    regions = raw.Regions(spec, tf.identity(boxes), [])
     winners = []
     if variant == "pooling":
         winners = [regions.extract_with_winners(scene.maps, tf.uint16)[1]]
@@ -79,7 +78,7 @@ def test_huge_features(variant):
     """The two images that the boxes read lie past element 2^31 of the finest map."""
     channels = 8 if variant.startswith("ps_") else 64
     scene = scenes.make(variant, "float16", size=(64, 64), channels=channels, output_size=(4, 2))
-    batch = 2**31 // (64 * 64 * 64) + 2
+    batch = 2**31 // scene.maps[0][0].size + 3
     scene = scene.replace(maps=scene.maps[:2], kwargs=dict(scene.kwargs))
     if "strides" in scene.kwargs:
         scene.kwargs["strides"] = [2, 4]
@@ -99,6 +98,18 @@ def test_one_huge_image(variant):
     height = 4096 + 8
     features = tf.reshape(after_zeros(scene.maps[0][0], height), (1, height, 4096, 128))
     boxes = scene.boxes + np.float32([0, 0, 8192, 0, 8192])
+    upstream = tf.identity(scene.upstream)
+    output, (grad,) = running.with_gradient(scene.call)(upstream, [features], boxes)
+    scene.check(output.numpy(), [tail(tf.reshape(grad, grad.shape[1:]), 8)[None]])
+
+
+def test_one_huge_volume():
+    """Its last slices lie past element 2^31, and a box there gives what it does on them alone."""
+    scene = scenes.make("align_3d", "float16", batch=1, size=(128, 128), channels=32, depth=8)
+    scene = scene.replace(boxes=np.float32([[0, 230, 239, 8, 242, 255, 24]]))
+    depth = 4096 + 8
+    features = tf.reshape(after_zeros(scene.maps[0][0], depth), (1, depth, 128, 128, 32))
+    boxes = scene.boxes + np.float32([0, 0, 0, 4 * 4096, 0, 0, 4 * 4096])
     upstream = tf.identity(scene.upstream)
     output, (grad,) = running.with_gradient(scene.call)(upstream, [features], boxes)
     scene.check(output.numpy(), [tail(tf.reshape(grad, grad.shape[1:]), 8)[None]])

@@ -32,12 +32,13 @@ def hard_scene(variant, dtype, shape):
     for features in maps:
         for value in (np.nan, np.inf, -np.inf):
             features.flat[random.integers(features.size, size=features.size // 3000)] = value
-        features[:, :3, :3, 0] = -np.inf
+        features[..., :3, :3, 0] = -np.inf
     boxes = scene.boxes.copy()
     boxes[:, 0] = random.integers(len(maps[0]), size=len(boxes))
     boxes[0, 0], boxes[1, 2], boxes[2, 3] = -1, np.nan, np.inf
-    boxes[3, 1:5] = boxes[3, [3, 4, 1, 2]]
-    boxes[4, :5] = len(maps[0]) - 1, 0, 0, 4, 4
+    axes = len(scene.output_size)
+    boxes[3, 1 : 1 + 2 * axes] = np.roll(boxes[3, 1 : 1 + 2 * axes], axes)
+    boxes[4, : 1 + 2 * axes] = len(maps[0]) - 1, *np.repeat([0, 4], axes)
     boxes = np.concatenate([boxes, scenes.huge_boxes(scene)[:4]])
     return scene.replace(maps=[features.astype(scene.dtype) for features in maps], boxes=boxes)
 

@@ -114,5 +114,5 @@ def test_a_third_derivative_along_one_axis_of_the_boxes_is_refused():
             lower = derivative(order - 1)
         return tape.gradient(lower, box)
 
-    with pytest.raises(NotImplementedError, match="precise_roi_pooling: .* second order"):
+    with pytest.raises(NotImplementedError, match=r"precise_roi_pooling: .* second order"):
         derivative(3)

@@ -35,14 +35,15 @@ def any_scene(draw, variants=tuple(scenes.VARIANTS), coordinates=MODEST, dtypes=
         draw(st.sampled_from(dtypes)),
         batch=batch,
         size=draw(st.tuples(st.integers(1, 12), st.integers(1, 12))),
+        depth=draw(st.integers(1, 6)),
         channels=draw(st.sampled_from([1, 2, 3, 4, 8, 17, 40])),
         output_size=draw(st.tuples(st.integers(1, 4), st.integers(1, 4))),
     )
     row = st.tuples(st.integers(-1, batch - 1), *[coordinates] * (scene.boxes.shape[1] - 1))
     kwargs = dict(scene.kwargs)
-    if "pooling" not in variant:
+    if "pooling" not in scene.op:
         kwargs["sampling_ratio"] = draw(st.integers(0, 3))
-    if scene.op in ("roi_align", "multilevel_roi_align", "roi_align_rotated"):
+    if scene.op.startswith(("roi_align", "multilevel")):
         kwargs["aligned"] = draw(st.booleans())
     if "spatial_scale" in kwargs:
         kwargs["spatial_scale"] = draw(st.sampled_from([1, 0.5, 0.3]))

@@ -96,7 +96,7 @@ def test_each_box_of_each_image_is_pooled(variant, mode, device):
     scene = scenes.make(variant, num_boxes=4, sides=(8, 20))
     boxes = scene.boxes[:, 1:].reshape(2, 2, -1)
     output = running.run(device, mode, scene.call, scene.maps, boxes)
-    assert output.shape == (2, 2, 3, 2, 5)
+    assert output.shape == (2, 2, *scene.output_shape[1:])
     for image, box in np.ndindex(2, 2):
         maps = [features[image, None] for features in scene.maps]
         alone = running.run(device, "eager", scene.call, maps, boxes[image, box, None])

@@ -188,7 +188,8 @@ def test_the_portable_argmax_has_the_limit_of_the_kernels():
 @pytest.mark.parametrize("method", methods.METHODS)
 def test_the_two_tables_of_methods_agree_on_what_has_a_maximum(method):
     kind, spec = methods.METHODS[method], RoiSpec(method, 3, 2, mode="max")
-    maps, boxes = [tf.ones(MAP)], Boxes(tf.ones([1, kind.columns + 1]))
+    spec = spec._replace(output_depth=2, box_format=methods.corner_format(kind.axes, False))
+    maps, boxes = [tf.ones([2] * (kind.axes - 2) + [*MAP])], Boxes(tf.ones([1, kind.columns + 1]))
     for run in (
         lambda: raw.Regions.of(spec, boxes).extract(maps),
         lambda: portable.Extraction(spec, maps, boxes).output(),

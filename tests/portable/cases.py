@@ -27,6 +27,8 @@ VARIANTS = {
     "rotated_fixed": ("roi_align_rotated", {"spatial_scale": 0.3, "sampling_ratio": 2}),
     "ps_fixed": ("ps_roi_align", {"spatial_scale": 0.3, "sampling_ratio": 2}),
     "precise": ("precise_roi_pooling", {"spatial_scale": 0.3}),
+    "volume": ("roi_align_3d", {"spatial_scale": (0.1, 0.3, 0.2), "output_size": (2, 3, 2)}),
+    "volume_fixed": ("roi_align_3d", {"spatial_scale": 0.2, "output_size": 3, "sampling_ratio": 2}),
 }
 
 
@@ -67,8 +69,9 @@ def make(variant, num_boxes=9, dtype=np.float32):
     op, kwargs = VARIANTS[variant]
     rng = np.random.default_rng(0)
     sizes = [(11, 14), (6, 7)][: len(kwargs.get("strides", [1]))]
+    sizes = [(4, 11, 14)] if op == "roi_align_3d" else sizes
     maps = [rng.standard_normal((2, *size, 12)).astype(dtype) for size in sizes]
-    near, sides = rng.uniform(-9, 35, (num_boxes, 2)), rng.uniform(2, 40, (num_boxes, 2))
+    near, sides = (rng.uniform(*span, (num_boxes, len(sizes[0]))) for span in [(-9, 35), (2, 40)])
     columns = [rng.integers(2, size=(num_boxes, 1)), near, near + sides]
     if op == "roi_align_rotated":
         columns = [*columns[:2], sides, rng.uniform(-4, 4, (num_boxes, 1))]

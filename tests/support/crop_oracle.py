@@ -1,7 +1,8 @@
 """The crops in plain NumPy, as a matrix of weights for each axis, with no code from the library.
 
 `evaluate` takes the name of a row in the table of methods, finite maps, and `[K, 5]` boxes of
-image, y1, x1, y2, x2. Its keywords are the raw ops' attributes.
+image, y1, x1, y2, x2, or for volumes `[K, 7]` ones in the same order. Its keywords
+are the raw ops' attributes.
 """
 
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 CROP = "crop_and_resize"
+CROP_3D = "crop_and_resize_3d"
 OBJECT_DETECTION = "object_detection.multilevel_roi_align"
 MODEL_GARDEN = "model_garden.multilevel_crop_and_resize"
 
@@ -33,8 +35,9 @@ class _Axis(NamedTuple):
 
 def evaluate(method, maps, boxes, upstream, output_size, levels=None, **options):
     maps = [np.asarray(tensor).astype(np.float64) for tensor in maps]
-    boxes, bins = np.asarray(boxes, f32), np.broadcast_to(output_size, 2)
-    output = np.zeros((len(boxes), *bins, maps[0].shape[3]))
+    method, rank = CROP if method == CROP_3D else method, maps[0].ndim - 2
+    boxes, bins = np.asarray(boxes, f32), np.broadcast_to(output_size, rank)
+    output = np.zeros((len(boxes), *bins, maps[0].shape[-1]))
     upstream = np.zeros(output.shape) if upstream is None else np.asarray(upstream, np.float64)
     results = Results(
         output, [np.zeros(m.shape) for m in maps], np.zeros(boxes.shape), np.ones(len(boxes), bool)
@@ -47,21 +50,25 @@ def evaluate(method, maps, boxes, upstream, output_size, levels=None, **options)
             output[k] = np.nan
             continue
         level = _level(box, **options) if levels is None else levels[k]
-        axes = [(method, axis, box[axis::2], bins[axis], maps, level) for axis in (0, 1)]
-        y, x = (_axis(*axis, **options) for axis in axes)
+        axes = [(method, axis, box[axis::rank], bins[axis], maps, level) for axis in range(rank)]
+        weights = [_axis(*axis, **options).weights for axis in axes]
         # The weight that no cell has goes to the extrapolation value.
         plane = maps[level][int(image)] - value
-        output[k] = _apply(y.weights, x.weights, plane) + value
-        results.grad_maps[level][int(image)] += _apply(y.weights.T, x.weights.T, upstream[k])
-        y, x = (_axis(*axis, **options | {"nearest": False, "of_boxes": True}) for axis in axes)
-        pairs = [p for n in (0, 1) for p in ((y.slopes[n], x.weights), (y.weights, x.slopes[n]))]
-        results.grad_boxes[k, 1:] = [np.vdot(upstream[k], _apply(*p, plane)) for p in pairs]
-        results.is_smooth[k] = y.is_smooth and x.is_smooth
+        output[k] = _apply(weights, plane) + value
+        results.grad_maps[level][int(image)] += _apply([each.T for each in weights], upstream[k])
+        axes = [_axis(*axis, **options | {"nearest": False, "of_boxes": True}) for axis in axes]
+        for column, (corner, moved) in enumerate(np.ndindex(2, rank), 1):
+            weights = [axis.weights for axis in axes]
+            weights[moved] = axes[moved].slopes[corner]
+            results.grad_boxes[k, column] = np.vdot(upstream[k], _apply(weights, plane))
+        results.is_smooth[k] = all(axis.is_smooth for axis in axes)
     return results
 
 
-def _apply(down, across, plane):
-    return across @ np.tensordot(down, plane, 1)
+def _apply(matrices, values):
+    for axis, matrix in enumerate(matrices):
+        values = np.moveaxis(np.tensordot(matrix, values, (1, axis)), 0, axis)
+    return values
 
 
 def _level(box, strides=(1,), **_):

@@ -2,14 +2,15 @@
 
 `forward(op, features, boxes, output_size, **kwargs)` and `backward(op, features, boxes,
 grad_output, output_size, **kwargs)` take the public functions' names and arithmetic keywords,
-channels-last features, and `[K, 5]` xyxy boxes (`[K, 6]` if rotated). Every sample is visited, so
-an adaptive box must be of modest size.
+channels-last features, and `[K, 5]` xyxy boxes (`[K, 6]` if rotated, `[K, 7]` xyzxyz in a volume).
+Every sample is visited, so an adaptive box must be of modest size.
 
 Each bin is reduced to a list of samples, and each sample to the cells it reads and their weights.
 """
 
 import functools
 import math
+import operator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ f32 = np.float32
 
 
 class Samples(NamedTuple):
-    """A bin's samples in row-major order: `y * W + x` and weights, both `[samples, cells]`."""
+    """A bin's samples in row-major order: flat indices and weights, both `[samples, cells]`."""
 
     cells: np.ndarray
     weights: np.ndarray
@@ -55,11 +56,12 @@ def evaluate(op, features, boxes, grad_output, output_size, **kwargs):
     maps = [np.asarray(tensor).astype(np.float64) for tensor in maps]
     grads = [np.zeros(tensor.shape) for tensor in maps]
     boxes = np.asarray(boxes, f32)
-    ph, pw = np.broadcast_to(output_size, 2)
-    batch, _, _, channels = maps[0].shape
+    batch, *_, channels = maps[0].shape
+    axes = maps[0].ndim - 2
+    counts = tuple(np.broadcast_to(output_size, axes))
     is_max = op == "roi_pooling" or kwargs.get("mode") == "max"
-    step = ph * pw if op.startswith("ps_") else 1
-    output = np.zeros((len(boxes), ph, pw, channels // step))
+    step = math.prod(counts) if op.startswith("ps_") else 1
+    output = np.zeros((len(boxes), *counts, channels // step))
     winners = np.full(output.shape, -1, np.int32)
     margin = np.full(output.shape, np.inf)
 
@@ -69,29 +71,29 @@ def evaluate(op, features, boxes, grad_output, output_size, **kwargs):
         if image not in range(batch) or not np.all(np.isfinite(box)):
             output[k] = np.nan
             continue
-        level, (scale_y, scale_x) = _level_and_scale(k, box, kwargs)
-        scales = [scale_x, scale_y] * 2
-        _, height, width, _ = maps[level].shape
-        plane = maps[level][int(image)].reshape(height * width, channels)
-        grad_plane = grads[level][int(image)].reshape(height * width, channels)
-        bins = _bins(op, [*np.multiply(box[:4], scales), *box[4:]], ph, pw, kwargs)
-        for (i, j), sample in bins:
-            cells, weights = sample(height, width) if plane.size else (np.empty(0), None)
+        level, scale = _level_and_scale(k, box, kwargs)
+        box[: 2 * axes] *= np.tile(np.broadcast_to(scale, axes)[::-1], 2)
+        sizes = maps[level].shape[1:-1]
+        plane = maps[level][int(image)].reshape(math.prod(sizes), channels)
+        grad_plane = grads[level][int(image)].reshape(plane.shape)
+        for number, (place, sample) in enumerate(_bins(op, box, counts, kwargs)):
+            at = (k, *place)
+            cells, weights = sample(*sizes) if plane.size else (np.empty(0), None)
             if not len(cells):
                 continue
-            read = np.arange((i * pw + j) % step, channels, step)
+            read = np.arange(number % step, channels, step)
             with np.errstate(invalid="ignore"):
                 values = _weigh(weights[..., None], plane[cells[..., None], read]).sum(axis=1)
                 best = values.argmax(axis=0)  # The first NaN, or else the first largest.
-                output[k, i, j] = values.max(axis=0) if is_max else values.mean(axis=0)
+                output[at] = values.max(axis=0) if is_max else values.mean(axis=0)
                 if kwargs.get("mode") == "max":
                     reads = np.concatenate([cells * (weights != 0), weights], axis=1)
                     is_rival = np.any(reads[:, None] != reads[best], axis=2)
-                    margin[k, i, j] = output[k, i, j] - np.where(is_rival, values, -np.inf).max(0)
-            winners[k, i, j] = cells[best, 0]
+                    margin[at] = output[at] - np.where(is_rival, values, -np.inf).max(0)
+            winners[at] = cells[best, 0]
             if grad_output is None:
                 continue
-            grad = np.asarray(grad_output[k, i, j]).astype(np.float64)
+            grad = np.asarray(grad_output[at]).astype(np.float64)
             if is_max:
                 spread = _weigh(weights[best], grad[:, None])
                 np.add.at(grad_plane, (cells[best], read[:, None]), spread)
@@ -118,28 +120,28 @@ def level_of(box, strides, canonical_size=224, canonical_level=4, **_):
 
 def _level_and_scale(row, box, kwargs):
     if "strides" not in kwargs:
-        return 0, np.broadcast_to(f32(kwargs.get("spatial_scale", 1)), 2)
+        return 0, f32(kwargs.get("spatial_scale", 1))
     index = kwargs["levels"][row] if "levels" in kwargs else level_of(box, **kwargs)
-    return index, [f32(1 / kwargs["strides"][index])] * 2
+    return index, f32(1 / kwargs["strides"][index])
 
 
-def _bins(op, box, ph, pw, kwargs):
+def _bins(op, box, counts, kwargs):
     """Yields each bin's position, and a function from the map's size to its `Samples`."""
     aligned = kwargs.get("aligned", True)
     ratio = kwargs.get("sampling_ratio", 0)
     offset = f32(0.5 if aligned else 0)
+    axes = len(counts)
+    edges = list(zip(box[:axes][::-1], box[axes : 2 * axes][::-1], counts, strict=True))
     if op == "precise_roi_pooling":
-        rows, columns = _spans(box[1], box[3], ph), _spans(box[0], box[2], pw)
+        parts = [_spans(*edge) for edge in edges]
         sample = _integral
     elif op.endswith("pooling"):
         extra = op == "roi_pooling"
-        rows = _cell_ranges(box[1], box[3], extra, ph)
-        columns = _cell_ranges(box[0], box[2], extra, pw)
+        parts = [_cell_ranges(start, end, extra, bins) for start, end, bins in edges]
         sample = _whole_cells
     elif op == "roi_align_rotated":
-        width, height = (side if aligned else max(side, f32(1)) for side in box[2:4])
-        rows = _positions(-height / f32(2), height, ph, ratio)
-        columns = _positions(-width / f32(2), width, pw, ratio)
+        sides = [(side if aligned else max(side, f32(1)), bins) for _, side, bins in edges]
+        parts = [_positions(-side / f32(2), side, bins, ratio) for side, bins in sides]
         angle = float(-box[4] if kwargs.get("clockwise") else box[4])
         cos, sin = f32(np.cos(angle)), f32(np.sin(angle))
 
@@ -147,18 +149,17 @@ def _bins(op, box, ph, pw, kwargs):
             v, u = v[:, None], u[None, :]
             y = (v * cos - u * sin) + (box[1] - offset)
             x = (v * sin + u * cos) + (box[0] - offset)
-            return _bilinear(y, x, *size)
+            return _interpolate([y, x], size)
     else:
-        left, top, right, bottom = (value - offset for value in box)
-        floor = -np.inf if aligned else 1
-        rows = _positions(top, max(bottom - top, f32(floor)), ph, ratio)
-        columns = _positions(left, max(right - left, f32(floor)), pw, ratio)
+        floor = f32(-np.inf if aligned else 1)
+        shifted = [(start - offset, end - offset, bins) for start, end, bins in edges]
+        parts = [_positions(a, max(b - a, floor), bins, ratio) for a, b, bins in shifted]
 
-        def sample(y, x, *size):
-            return _bilinear(*np.meshgrid(y, x, indexing="ij"), *size)
+        def sample(*arguments):
+            return _interpolate(np.meshgrid(*arguments[:axes], indexing="ij"), arguments[axes:])
 
-    for i, j in np.ndindex(ph, pw):
-        yield (i, j), lambda *size, i=i, j=j: sample(rows[i], columns[j], *size)
+    for place in np.ndindex(counts):
+        yield place, functools.partial(sample, *map(operator.getitem, parts, place))
 
 
 def _cell_ranges(start, end, extra, bins):
@@ -218,17 +219,17 @@ def _positions(start, length, bins, ratio):
     return [(start + f32(i) * size) + steps for i in range(bins)]
 
 
-def _bilinear(y, x, height, width):
-    def axis(positions, size):
-        positions = positions.ravel()
+def _interpolate(coordinates, sizes):
+    """Samples at the given positions on each axis, each of which reads two cells along each."""
+    cells, weights = np.zeros((coordinates[0].size, 1), int), np.ones((coordinates[0].size, 1))
+    for positions, size in zip(map(np.ravel, coordinates), sizes, strict=True):
         inside = (positions >= -1) & (positions <= size)
         clamped = np.where(inside, np.clip(positions, 0, size - 1), 0).astype(np.float64)
         low = np.floor(clamped).astype(int)
         t = clamped - low
-        cells = np.stack([low, np.minimum(low + 1, size - 1)], 1)
-        return cells, np.stack([1 - t, t], 1) * inside[:, None]
-
-    (rows, row_weights), (columns, column_weights) = axis(y, height), axis(x, width)
-    cells = rows[:, :, None] * width + columns[:, None, :]
-    weights = row_weights[:, :, None] * column_weights[:, None, :]
-    return Samples(cells.reshape(-1, 4), weights.reshape(-1, 4))
+        pair = np.stack([low, np.minimum(low + 1, size - 1)], 1)
+        shares = np.stack([1 - t, t], 1) * inside[:, None]
+        shape = len(cells), 2 * cells.shape[1]
+        cells = (cells[:, :, None] * size + pair[:, None]).reshape(shape)
+        weights = (weights[:, :, None] * shares[:, None]).reshape(shape)
+    return Samples(cells, weights)

@@ -20,7 +20,7 @@ struct AxisGradient {
 
 template <class Sum>
 struct BoxGradient {
-  AxisGradient<Sum> y, x;
+  AxisGradient<Sum> y, x, z;
 };
 
 // The two cells whose difference is a point's slope along one axis. They are
@@ -78,7 +78,7 @@ TF_ROI_SHARED void AddPointsGradient(const Plan& plan, const Box& box,
                                      int32_t i, int32_t j, Dot dot, Total total,
                                      BoxGradient<Sum>* gradient) {
   const auto at = [&](int32_t y, int32_t x) -> Sum {
-    const Rect map = WholeMap(box);
+    const Rect map = {{0, box.y.size}, {0, box.x.size}};
     if (map.y.Contains(y) && map.x.Contains(x)) return dot(y, x);
     return Extrapolates(plan) ? plan.points.extrapolation_value * total() : 0;
   };
@@ -108,6 +108,13 @@ template <class Sum, class Visit>
 TF_ROI_SHARED void ForEachSlope(const Plan& plan, Grid grid, const Axis& axis,
                                 int32_t bin, int32_t bins, Visit visit) {
   if (axis.samples == 0) return;
+  if (grid ==
+      Grid::kPoints) {  // In depth, where a bin is one point that is cut.
+    const Slope point(plan.points, axis, bin, bins, 0);
+    if (point.inside && point.high > point.low)
+      visit(point.low, Sum{1}, Sum{point.place});
+    return;
+  }
   if (grid == Grid::kAreas) {
     const Interval ends = SampleExtent(grid, axis, {bin, bin + 1});
     const Area<Sum> area(ends.low, ends.high);
@@ -170,13 +177,11 @@ TF_ROI_SHARED Sum Weigh(const Plan& plan, Grid grid, const Axis& axis,
   return sum;
 }
 
-// Adds the gradient of bin (i, j). dot(y, x) is the upstream gradient times
-// that cell, and total() the upstream gradient alone, both summed over
-// channels.
+// AddBinGradient along y and x, within a slice.
 template <class Sum, class Dot, class Total>
-TF_ROI_SHARED void AddBinGradient(const Plan& plan, Grid grid, const Box& box,
-                                  int32_t i, int32_t j, Dot dot, Total total,
-                                  BoxGradient<Sum>* gradient) {
+TF_ROI_SHARED void AddPlaneGradient(const Plan& plan, Grid grid, const Box& box,
+                                    int32_t i, int32_t j, Dot dot, Total total,
+                                    BoxGradient<Sum>* gradient) {
   if (grid == Grid::kPoints) {
     return AddPointsGradient(plan, box, i, j, dot, total, gradient);
   }
@@ -192,6 +197,30 @@ TF_ROI_SHARED void AddBinGradient(const Plan& plan, Grid grid, const Box& box,
   AddAxisGradient(plan, grid, box.x, j, plan.bins_x, column, &gradient->x);
 }
 
+// Adds the gradient of the bin in row i and column j. dot(y, x) is the upstream
+// gradient times the cell in that row and column, and total() the upstream
+// gradient alone, both summed over channels.
+template <class Sum, class Dot, class Total>
+TF_ROI_SHARED void AddBinGradient(const Plan& plan, Grid grid, const Box& box,
+                                  int32_t i, int32_t j, Dot dot, Total total,
+                                  BoxGradient<Sum>* gradient) {
+  if (!box.is_volume)
+    return AddPlaneGradient(plan, grid, box, i, j, dot, total, gradient);
+  const int32_t k = i / plan.bins_y, down = i % plan.bins_y;
+  const auto blended = [&](int32_t y, int32_t x) {
+    return Weigh<Sum>(plan, grid, box.z, k,
+                      [&](int32_t z) { return dot(z * box.y.size + y, x); });
+  };
+  AddPlaneGradient(plan, grid, box, down, j, blended, total, gradient);
+  const auto slice = [&](int32_t z) {
+    return Weigh<Sum>(plan, grid, box.y, down, [&](int32_t y) {
+      return Weigh<Sum>(plan, grid, box.x, j,
+                        [&](int32_t x) { return dot(z * box.y.size + y, x); });
+    });
+  };
+  AddAxisGradient(plan, grid, box.z, k, plan.bins_z, slice, &gradient->z);
+}
+
 // Writes a box's row of `grad_boxes`: the transpose of ReadBox.
 template <class Sum>
 TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, int32_t row,
@@ -200,31 +229,32 @@ TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, int32_t row,
                                     float* grad_boxes) {
   float* out = grad_boxes + int64_t{row} * plan.box_columns;
   if (plan.index_source == TF_ROI_INDEX_COLUMN) *out++ = 0;
-  if (box.image < 0) {
-    out[0] = out[1] = out[2] = out[3] = 0;
-    return;
-  }
-  // Writes the axis's two numbers, which are two columns apart.
-  const auto store = [&](float from, float to, float scale,
-                         const AxisGradient<Sum>& axis, float* first) {
+  const float* given = Coordinates(plan, Grid::kSamples, box.is_volume, row);
+  const Columns columns(plan, box.is_volume);
+  // Writes the two numbers of the axis that starts in `column`.
+  const auto store = [&](int32_t column, float scale,
+                         const AxisGradient<Sum>& axis) {
+    const int32_t other = column + columns.apart;
+    if (box.image < 0) {
+      out[column] = out[other] = 0;
+      return;
+    }
+    const auto [from, to] = ToEdges(plan, given[column], given[other]);
     // An unaligned box under one cell long is stretched to a constant length.
     const bool stretched = plan.grid == Grid::kSamples && !plan.aligned &&
                            !(to * scale - from * scale >= 1.0f);
     const Sum both = axis.start * scale;
     const Sum far = stretched ? Sum{0} : axis.length * scale;
     const Sum near = both - far;
-    first[0] = static_cast<float>(
+    out[column] = static_cast<float>(
         plan.box_layout == BoxLayout::kCorners ? near : both);
-    first[2] = static_cast<float>(
+    out[other] = static_cast<float>(
         plan.box_layout == BoxLayout::kCenterAndSize ? (far - near) / 2 : far);
   };
-  const Corners corners =
-      ToCorners(plan, Coordinates(plan, Grid::kSamples, row));
   const Scale scale = plan.scales[box.map];
-  store(corners.x1, corners.x2, scale.x, gradient.x,
-        out + (plan.y_first ? 1 : 0));
-  store(corners.y1, corners.y2, scale.y, gradient.y,
-        out + (plan.y_first ? 0 : 1));
+  store(columns.plane + plan.y_first, scale.x, gradient.x);
+  store(columns.plane + !plan.y_first, scale.y, gradient.y);
+  if (box.is_volume) store(columns.z, plan.scale_z, gradient.z);
 }
 
 }  // namespace tf_roi

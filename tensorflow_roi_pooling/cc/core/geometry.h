@@ -44,6 +44,8 @@ struct Box {
   int32_t image;
   int32_t map;
   Border border;  // For Grid::kPoints.
+  bool is_volume;
+  Axis z;  // In a volume.
 };
 
 struct Corners {
@@ -73,15 +75,26 @@ TF_ROI_SHARED T CeilDiv(T a, T b) {
 
 TF_ROI_SHARED bool IsFinite(float value) { return fabsf(value) <= FLT_MAX; }
 
-TF_ROI_SHARED int32_t NumCoordinates(Grid grid) {
-  return grid == Grid::kRotatedSamples ? 5 : 4;
+TF_ROI_SHARED int32_t NumCoordinates(Grid grid, bool volume) {
+  return volume ? 6 : grid == Grid::kRotatedSamples ? 5 : 4;
 }
 
-TF_ROI_SHARED const float* Coordinates(const Plan& plan, Grid grid,
+TF_ROI_SHARED const float* Coordinates(const Plan& plan, Grid grid, bool volume,
                                        int32_t row) {
   return plan.boxes + (int64_t{row} + 1) * plan.box_columns -
-         NumCoordinates(grid);
+         NumCoordinates(grid, volume);
 }
+
+// Where an upright box's numbers lie among its coordinates: the first along y
+// and x, which are neighbours, and along z. Each second one is `apart` further.
+struct Columns {
+  int32_t plane, z, apart;
+
+  TF_ROI_SHARED Columns(const Plan& plan, bool volume)
+      : plane(volume && plan.y_first),
+        z(plan.y_first ? 0 : 2),
+        apart(2 + volume) {}
+};
 
 TF_ROI_SHARED int64_t ReadInteger(const void* values, bool is_int32,
                                   int32_t row) {
@@ -126,18 +139,26 @@ TF_ROI_SHARED int32_t ReadImage(const Plan& plan, int32_t row) {
   return level >= 0 && level < plan.num_maps ? image : kInvalid;
 }
 
-TF_ROI_SHARED Corners ToCorners(const Plan& plan, const float* v) {
-  const Corners c = plan.y_first ? Corners{v[1], v[0], v[3], v[2]}
-                                 : Corners{v[0], v[1], v[2], v[3]};
+struct Edges {
+  float from, to;
+};
+
+// From an upright box's two numbers along one axis.
+TF_ROI_SHARED Edges ToEdges(const Plan& plan, float first, float second) {
   switch (plan.box_layout) {
     case BoxLayout::kCorners:
-      return c;
+      return {first, second};
     case BoxLayout::kCornerAndSize:
-      return {c.x1, c.y1, c.x1 + c.x2, c.y1 + c.y2};
+      return {first, first + second};
     default:
-      return {c.x1 - c.x2 * 0.5f, c.y1 - c.y2 * 0.5f, c.x1 + c.x2 * 0.5f,
-              c.y1 + c.y2 * 0.5f};
+      return {first - second * 0.5f, first + second * 0.5f};
   }
+}
+
+TF_ROI_SHARED Corners ToCorners(const Plan& plan, const float* v) {
+  const Edges a = ToEdges(plan, v[0], v[2]), b = ToEdges(plan, v[1], v[3]);
+  return plan.y_first ? Corners{b.from, a.from, b.to, a.to}
+                      : Corners{a.from, b.from, a.to, b.to};
 }
 
 // A box inverted on one axis has a NaN root, and so takes the finest map.
@@ -254,17 +275,33 @@ TF_ROI_SHARED void PlaceRotated(const Plan& plan, const float* v, Box* box) {
       static_cast<float>(cos(angle)), static_cast<float>(sin(angle))};
 }
 
-// `grid` is plan.grid. Here and elsewhere a kernel passes it as a constant, so
-// that the code of the other grids is dropped.
-TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row) {
-  const float* source = Coordinates(plan, grid, row);
-  const float v[5] = {source[0], source[1], source[2], source[3],
+TF_ROI_SHARED Axis DepthAxis(const Plan& plan, Grid grid, float from,
+                             float to) {
+  return grid == Grid::kPoints
+             ? PointAxis(plan.points, from, to, plan.scale_z, plan.bins_z, 1,
+                         plan.depth)
+             : UprightAxis(plan, grid, from * plan.scale_z, to * plan.scale_z,
+                           plan.bins_z, plan.depth);
+}
+
+// `grid` and `volume` are the plan's. Here and elsewhere a kernel passes them
+// as constants, so that the code of the other cases is dropped.
+TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row,
+                          bool volume = false) {
+  const float* source = Coordinates(plan, grid, volume, row);
+  const Columns columns(plan, volume);
+  const float* near = source + columns.plane;
+  const float* far = near + columns.apart;
+  const float v[5] = {near[0], near[1], far[0], far[1],
                       grid == Grid::kRotatedSamples ? source[4] : 0.0f};
+  const float z1 = volume ? source[columns.z] : 0.0f;
+  const float z2 = volume ? source[columns.z + columns.apart] : 0.0f;
   Box box{};
+  box.is_volume = volume;
   box.image = ReadImage(plan, row);
   if (box.image < 0) return box;
   if (!(IsFinite(v[0]) && IsFinite(v[1]) && IsFinite(v[2]) && IsFinite(v[3]) &&
-        IsFinite(v[4]))) {
+        IsFinite(v[4]) && IsFinite(z1) && IsFinite(z2))) {
     box.image = kInvalid;
   } else if (grid == Grid::kRotatedSamples) {
     PlaceRotated(plan, v, &box);
@@ -281,7 +318,12 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row) {
     box.x = UprightAxis(plan, grid, corners.x1 * scale.x, corners.x2 * scale.x,
                         plan.bins_x, plan.widths[box.map]);
   }
+  if (volume) box.z = DepthAxis(plan, grid, z1, z2);
   return box;
+}
+
+TF_ROI_SHARED Box ReadBox(const Plan& plan, int32_t row) {
+  return ReadBox(plan, plan.grid, row, plan.is_volume);
 }
 
 // The cells from one row of a box's map to the next.

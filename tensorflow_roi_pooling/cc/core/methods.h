@@ -36,6 +36,7 @@ struct Method {
     kSeveralMaps = 32,    // Of any sizes. A box with no level takes the first.
     kNormalized = 64,     // 0 and 1 are the centres of its map's outer cells.
     kExactLevels = 128,   // No margin for a size that just misses a level.
+    kVolume = 256,        // The map and the output have a depth.
   };
 
   const char* name;  // Of its Python function.
@@ -44,6 +45,7 @@ struct Method {
   Border border = Border::kCut;
 
   constexpr bool has(Trait trait) const { return (traits & trait) != 0; }
+  constexpr int axes() const { return has(kVolume) ? 3 : 2; }
   constexpr bool has_levels() const {
     return has(kPyramid) || has(kSeveralMaps);
   }
@@ -72,6 +74,10 @@ inline constexpr Method kMethods[] = {
      Method::kPyramid | Method::kExactLevels | Method::kBoxGradients,
      Border::kExtend},
     {"precise_roi_pooling", Grid::kAreas, Method::kBoxGradients},
+    {"roi_align_3d", Grid::kSamples, Method::kVolume | Method::kBoxGradients},
+    {"crop_and_resize_3d", Grid::kPoints,
+     Method::kVolume | Method::kNormalized | Method::kBoxGradients,
+     Border::kCut},
 };
 
 // What the two pairs of numbers in an upright box are.
@@ -80,8 +86,9 @@ enum class BoxLayout : uint8_t { kCorners, kCornerAndSize, kCenterAndSize };
 struct BoxFormat {
   const char* name;
   BoxLayout layout;
-  bool y_first;
+  bool y_first;  // Before x, and so after any z.
   bool relative;
+  int axes = 2;
 };
 
 // In the order of TfRoiBoxFormat.
@@ -95,6 +102,8 @@ inline constexpr BoxFormat kBoxFormats[] = {
     {"center_yxhw", BoxLayout::kCenterAndSize, true, false},
     {"rel_xywh", BoxLayout::kCornerAndSize, false, true},
     {"rel_center_xywh", BoxLayout::kCenterAndSize, false, true},
+    {"xyzxyz", BoxLayout::kCorners, false, false, 3},
+    {"zyxzyx", BoxLayout::kCorners, true, false, 3},
 };
 
 }  // namespace tf_roi

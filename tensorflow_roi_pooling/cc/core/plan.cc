@@ -22,6 +22,8 @@ constexpr int32_t kNumMethods = std::size(kMethods);
 constexpr int64_t kMaxMapSide = int64_t{1} << 24;
 // Leaves kernels room to round a count up to a block in 32 bits.
 constexpr int64_t kMaxCount = INT32_MAX - 65535;
+// A volume's box may have as many bins as the largest crop.
+constexpr int64_t kMaxBins = TF_ROI_MAX_CROP_SIZE * TF_ROI_MAX_CROP_SIZE;
 // Leaves room to count a tensor's bytes, or even its bits, in an int64_t.
 constexpr int64_t kMaxElements = int64_t{1} << 56;
 
@@ -39,16 +41,20 @@ int CheckPositive(const char* name, float value, const Reporter& reporter) {
   return TF_ROI_OK;
 }
 
-// Sizes of 0 count as 1, so that partial products are safe too.
-int CheckElements(const char* name, const std::array<int64_t, 4>& shape,
+// Sizes of 0 count as 1, so that partial products are safe too. The second is a
+// depth, which only a volume shows.
+int CheckElements(const char* name, bool is_volume,
+                  const std::array<int64_t, 5>& shape,
                   const Reporter& reporter) {
   int64_t room = kMaxElements;
   for (int64_t size : shape) room /= std::max<int64_t>(size, 1);
-  TF_ROI_REQUIRE(reporter, room > 0,
-                 "%s must have at most 2^56 elements, got [%" PRId64
-                 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
-                 name, shape[0], shape[1], shape[2], shape[3]);
-  return TF_ROI_OK;
+  if (room > 0) return TF_ROI_OK;
+  char depth[32] = "";
+  if (is_volume) std::snprintf(depth, sizeof(depth), ", %" PRId64, shape[1]);
+  return reporter.Fail(TF_ROI_INVALID_ARGUMENT,
+                       "%s must have at most 2^56 elements, got [%" PRId64
+                       "%s, %" PRId64 ", %" PRId64 ", %" PRId64 "]",
+                       name, shape[0], depth, shape[2], shape[3], shape[4]);
 }
 
 // The least root of a box's area that reaches a map of `stride`. Comparing with
@@ -87,6 +93,7 @@ int32_t SampleBits(const Plan& plan, const int32_t* sizes) {
 
 // Whether the kernels have the plan's grid, reduction and channel mapping.
 bool IsImplemented(const Plan& plan) {
+  if (plan.is_volume) return IsPlainSampledMean(plan);
   switch (plan.grid) {
     case Grid::kCells:
       return plan.maximum != plan.position_sensitive;
@@ -133,6 +140,13 @@ Scale ScaleOfMap(const TfRoiOptions& options, const Plan& plan, int32_t map) {
   return {options.spatial_scale, options.spatial_scale_x != 0
                                      ? options.spatial_scale_x
                                      : options.spatial_scale};
+}
+
+float ScaleOfDepth(const TfRoiOptions& options, const Plan& plan) {
+  if (kMethods[options.method].has(Method::kNormalized))
+    return static_cast<float>(plan.depth - 1);
+  return options.spatial_scale_z != 0 ? options.spatial_scale_z
+                                      : options.spatial_scale;
 }
 
 // Model Garden takes each map to be half the one before, rounded down.
@@ -184,6 +198,11 @@ int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
                  plan->bins(), plan->channels);
   plan->output_channels = plan->channels / plan->channel_step();
 
+  const int64_t depth = plan->is_volume ? problem.depth : 1;
+  TF_ROI_RETURN_IF_ERROR(
+      CheckRange("the depth of features", depth, 0, kMaxMapSide, reporter));
+  plan->depth = static_cast<int32_t>(depth);
+  plan->scale_z = ScaleOfDepth(options, *plan);
   for (int32_t map = 0; map < plan->num_maps; ++map) {
     const int64_t height = problem.heights[map], width = problem.widths[map];
     TF_ROI_RETURN_IF_ERROR(
@@ -191,8 +210,14 @@ int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
     TF_ROI_RETURN_IF_ERROR(
         CheckRange("the width of features", width, 0, kMaxMapSide, reporter));
     TF_ROI_RETURN_IF_ERROR(CheckElements(
-        "features", {problem.batch, height, width, problem.channels},
-        reporter));
+        "features", plan->is_volume,
+        {problem.batch, depth, height, width, problem.channels}, reporter));
+    if (plan->is_volume) {
+      TF_ROI_RETURN_IF_ERROR(CheckRange(
+          "batch x depth x height of features",
+          Max<int64_t>(problem.batch, 1) * depth * Max<int64_t>(height, 1), 0,
+          kMaxCount, reporter));
+    }
     plan->heights[map] = static_cast<int32_t>(height);
     plan->widths[map] = static_cast<int32_t>(width);
   }
@@ -218,10 +243,11 @@ int PlanBoxes(const TfRoiProblem& problem, const Reporter& reporter,
                  problem.level_source == TF_ROI_LEVEL_BY_SIZE ||
                      kMethods[problem.options.method].has_levels(),
                  "only a pyramid has levels");
-  TF_ROI_RETURN_IF_ERROR(CheckElements(
-      "the output",
-      {problem.num_boxes, plan->bins_y, plan->bins_x, plan->output_channels},
-      reporter));
+  TF_ROI_RETURN_IF_ERROR(
+      CheckElements("the output", plan->is_volume,
+                    {problem.num_boxes, plan->bins_z, plan->bins_y,
+                     plan->bins_x, plan->output_channels},
+                    reporter));
   plan->num_boxes = static_cast<int32_t>(problem.num_boxes);
   plan->index_source = problem.index_source;
   if (plan->index_source == TF_ROI_INDEX_BY_ORDER && plan->num_boxes > 0) {
@@ -235,7 +261,7 @@ int PlanBoxes(const TfRoiProblem& problem, const Reporter& reporter,
   plan->level_source = problem.level_source;
   plan->box_layout = kBoxFormats[problem.options.box_format].layout;
   plan->y_first = kBoxFormats[problem.options.box_format].y_first;
-  plan->box_columns = NumCoordinates(plan->grid) +
+  plan->box_columns = NumCoordinates(plan->grid, plan->is_volume) +
                       (plan->index_source == TF_ROI_INDEX_COLUMN ? 1 : 0);
   plan->boxes = problem.boxes;
   plan->box_indices = problem.box_indices;
@@ -281,10 +307,23 @@ int CheckOptions(const TfRoiOptions& options, const Reporter& reporter) {
     TF_ROI_RETURN_IF_ERROR(
         CheckRange("output_size", size, 1, max_size, reporter));
   }
+  if (method.has(Method::kVolume)) {
+    TF_ROI_RETURN_IF_ERROR(
+        CheckRange("output_size", options.output_depth, 1, max_size, reporter));
+    TF_ROI_RETURN_IF_ERROR(
+        CheckRange("the product of output_size",
+                   int64_t{options.output_depth} * options.output_height *
+                       options.output_width,
+                   1, kMaxBins, reporter));
+  }
   TF_ROI_RETURN_IF_ERROR(CheckRange("sampling_ratio", options.sampling_ratio,
                                     -1, TF_ROI_MAX_SAMPLING_RATIO, reporter));
   TF_ROI_RETURN_IF_ERROR(CheckRange("box_format", options.box_format, 0,
                                     std::size(kBoxFormats) - 1, reporter));
+  const BoxFormat& format = kBoxFormats[options.box_format];
+  TF_ROI_REQUIRE(reporter, format.axes == method.axes(),
+                 "box_format must have %d axes, got '%s'", method.axes(),
+                 format.name);
   if (method.grid == Grid::kPoints) {
     TF_ROI_RETURN_IF_ERROR(CheckRange("sampling_ratio_x",
                                       options.sampling_ratio_x, 0,
@@ -304,10 +343,13 @@ int CheckOptions(const TfRoiOptions& options, const Reporter& reporter) {
   if (!method.has(Method::kPyramid)) {
     TF_ROI_RETURN_IF_ERROR(
         CheckPositive("spatial_scale", options.spatial_scale, reporter));
-    if (options.spatial_scale_x == 0) return TF_ROI_OK;
-    return CheckPositive("spatial_scale", options.spatial_scale_x, reporter);
+    for (float scale : {options.spatial_scale_x, options.spatial_scale_z}) {
+      if (scale == 0) continue;
+      TF_ROI_RETURN_IF_ERROR(CheckPositive("spatial_scale", scale, reporter));
+    }
+    return TF_ROI_OK;
   }
-  TF_ROI_REQUIRE(reporter, !kBoxFormats[options.box_format].relative,
+  TF_ROI_REQUIRE(reporter, !format.relative,
                  "box_format must be absolute: scale relative boxes by "
                  "image_size first");
   return CheckPositive("canonical_size", options.canonical_size, reporter);
@@ -324,12 +366,14 @@ int MakePlan(const TfRoiProblem& problem, const Reporter& reporter,
   *plan = Plan{};
   plan->grid = method.grid;
   plan->position_sensitive = method.has(Method::kPositionSensitive);
+  plan->is_volume = method.has(Method::kVolume);
   plan->maximum = method.is_maximum(options);
   TF_ROI_REQUIRE(reporter, IsImplemented(*plan),
                  "mode '%s' is not implemented for this op",
                  plan->maximum ? "max" : "avg");
   plan->aligned = method.has(Method::kAlwaysAligned) || options.aligned != 0;
   plan->clockwise = options.clockwise != 0;
+  plan->bins_z = plan->is_volume ? options.output_depth : 1;
   plan->bins_y = options.output_height;
   plan->bins_x = options.output_width;
   plan->sampling_ratio = std::max(options.sampling_ratio, 0);
@@ -365,8 +409,9 @@ int CheckBoxes(const Plan& plan, bool require_finite,
     const int32_t image = ReadImage(plan, row);
     if (image == kInvalid) return ReportBadRow(plan, row, reporter);
     if (image == kPadding || !require_finite) continue;
-    const float* coordinates = Coordinates(plan, plan.grid, row);
-    for (int32_t i = 0; i < NumCoordinates(plan.grid); ++i) {
+    const float* coordinates =
+        Coordinates(plan, plan.grid, plan.is_volume, row);
+    for (int32_t i = 0; i < NumCoordinates(plan.grid, plan.is_volume); ++i) {
       TF_ROI_REQUIRE(
           reporter, IsFinite(coordinates[i]),
           "the coordinates in row %d of boxes must be finite, got %g", row,

@@ -47,21 +47,27 @@ struct PointRule {
 
 // Kernels never look at the method. They see it as a grid, a reduction (mean
 // or maximum) and a channel mapping.
+//
+// A volume lies in memory as a map whose rows are those of each slice in turn,
+// and so does its output. "Row" means one of those wherever a volume is served.
 struct Plan {
   Grid grid;
   bool maximum;
   bool position_sensitive;
   bool aligned;
   bool clockwise;
-  int32_t bins_y, bins_x;
+  bool is_volume;
+  int32_t bins_z, bins_y, bins_x;  // Outside a volume, bins_z and depth are 1.
   int32_t sampling_ratio;  // 0 is adaptive. The larger, if the axes differ.
   int32_t sample_code_shift;
 
   int32_t num_maps;
   int32_t batch;
   int32_t channels, output_channels;
+  int32_t depth;
   int32_t heights[TF_ROI_MAX_MAPS], widths[TF_ROI_MAX_MAPS];
   Scale scales[TF_ROI_MAX_MAPS];
+  float scale_z;
   // A box takes the last map whose threshold the root of its area reaches.
   float level_thresholds[TF_ROI_MAX_MAPS];
 
@@ -79,16 +85,22 @@ struct Plan {
 
   PointRule points;
 
-  TF_ROI_SHARED int32_t bins() const { return bins_y * bins_x; }
+  TF_ROI_SHARED int32_t bin_rows() const { return bins_z * bins_y; }
+  TF_ROI_SHARED int32_t bins() const { return bin_rows() * bins_x; }
+  TF_ROI_SHARED int32_t rows(int32_t map) const { return depth * heights[map]; }
 
   // The cells in one image of a map.
   TF_ROI_SHARED int64_t cells(int32_t map) const {
-    return int64_t{heights[map]} * widths[map];
+    return int64_t{rows(map)} * widths[map];
   }
 
-  // The offset of an image in a map, in elements.
+  // The offset of a slice in a map, in elements. They count on through the
+  // batch, so outside a volume a slice is an image.
+  TF_ROI_SHARED int64_t SliceOffset(int32_t map, int32_t slice) const {
+    return int64_t{slice} * heights[map] * widths[map] * channels;
+  }
   TF_ROI_SHARED int64_t ImageOffset(int32_t map, int32_t image) const {
-    return int64_t{image} * heights[map] * widths[map] * channels;
+    return SliceOffset(map, image * depth);
   }
 
   // The offset of a bin in the output, in elements.

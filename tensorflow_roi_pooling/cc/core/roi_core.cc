@@ -69,6 +69,8 @@ int Run(Call call, const TfRoiProblem& problem, const TfRoiDevice& device,
   if (!call.plan.maximum) call.winners = nullptr;
   call.plan.points.divides_first = call.pass == Pass::kBoxBackward &&
                                    call.plan.points.border == Border::kCut;
+  // The nearest cell has the box gradient of an interpolated one.
+  if (call.pass == Pass::kBoxBackward) call.plan.points.nearest = false;
   if (!HasResults(call)) return TF_ROI_OK;
   if (!device.is_cuda) return cpu::Run(call, reporter);
   if constexpr (kHasCuda) return cuda::Run(call, reporter);

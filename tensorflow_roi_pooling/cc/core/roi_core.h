@@ -2,8 +2,9 @@
 //
 // Tensors are dense and channels last. Maps are [batch, height, width,
 // channels]; outputs, upstream gradients and winners are [num_boxes,
-// output_height, output_width, output channels]. A pointer needs only its
-// element's alignment, and may be null if its tensor is empty.
+// output_height, output_width, output channels]. A volume and its output have a
+// depth before their height. A pointer needs only its element's alignment, and
+// may be null if its tensor is empty.
 //
 // Every pass validates its problem and writes every element of its results.
 // CUDA passes only enqueue work: they never allocate or synchronise. Results
@@ -40,6 +41,8 @@ enum TfRoiMethod {
   TF_ROI_OBJECT_DETECTION_ALIGN,
   TF_ROI_MODEL_GARDEN_CROP,
   TF_ROI_PRECISE_POOLING,
+  TF_ROI_ALIGN_3D,
+  TF_ROI_CROP_AND_RESIZE_3D,
 };
 
 enum TfRoiDtype {
@@ -62,6 +65,8 @@ enum TfRoiBoxFormat {
   TF_ROI_CENTER_YXHW,
   TF_ROI_REL_XYWH,
   TF_ROI_REL_CENTER_XYWH,
+  TF_ROI_XYZXYZ,  // These two are for volumes, which take no other.
+  TF_ROI_ZYXZYX,
 };
 
 // Where a box's image index comes from.
@@ -119,6 +124,8 @@ typedef struct TfRoiOptions {
   int32_t align_corners;
   float sample_offset;       // In steps, unless corners are aligned.
   int32_t sampling_ratio_x;  // For columns, or 0 if sampling_ratio serves both.
+  int32_t output_depth;
+  float spatial_scale_z;  // For slices, or 0 if spatial_scale serves them.
 } TfRoiOptions;
 
 typedef struct TfRoiProblem {
@@ -130,10 +137,11 @@ typedef struct TfRoiProblem {
   int32_t num_maps;
   int64_t batch;
   int64_t channels;  // Of the maps.
+  int64_t depth;     // Of a volume.
   int64_t heights[TF_ROI_MAX_MAPS];
   int64_t widths[TF_ROI_MAX_MAPS];
   int64_t num_boxes;
-  const float* boxes;  // [num_boxes, 4], or 5 if rotated, plus an index column.
+  const float* boxes;  // [num_boxes, 4, 5 or 6], plus any index column.
   const void* box_indices;
   const uint8_t* box_mask;  // Null, or 0 for each box that is padding.
   const void* levels;       // Each box's map, or -1 for padding.

@@ -41,7 +41,8 @@ struct Rect {
 };
 
 TF_ROI_SHARED Rect WholeMap(const Box& box) {
-  return {{0, box.y.size}, {0, box.x.size}};
+  return {{0, box.is_volume ? box.z.size * box.y.size : box.y.size},
+          {0, box.x.size}};
 }
 
 // The first index in [begin, end) for which `before` is false.
@@ -227,7 +228,7 @@ TF_ROI_SHARED Point LocateSample(const Plan& plan, Grid grid, const Axis& axis,
 }
 
 // Whether any output has a term besides its cells. That is rare, so kernels
-// look once, and only then call the next two.
+// look once, and only then call the next three.
 TF_ROI_SHARED bool Extrapolates(const Plan& plan) {
   return plan.points.extrapolation_value != 0;
 }
@@ -242,6 +243,13 @@ TF_ROI_SHARED float ShareOnMap(const Plan& plan, const Axis& axis,
     if (point.inside()) total += point.on_map;
   }
   return total / Max(axis.samples, 1.0f);
+}
+
+// The same for row i of a box's bins.
+TF_ROI_SHARED float RowShareOnMap(const Plan& plan, const Box& box, int32_t i) {
+  if (!box.is_volume) return ShareOnMap(plan, box.y, i);
+  return ShareOnMap(plan, box.z, i / plan.bins_y) *
+         ShareOnMap(plan, box.y, i % plan.bins_y);
 }
 
 // That term. It is 0 for a bin on the map, even if the value is NaN.
@@ -306,6 +314,31 @@ TF_ROI_SHARED void ForEachTap(const Plan& plan, Grid grid, const Axis& axis,
     weight += Weight{point.on_map} - point.fraction;
     next += point.fraction;
   }
+}
+
+// The slices that hold some of a volume's `rows`.
+TF_ROI_SHARED Range SlicesOf(Range rows, int32_t height) {
+  return {rows.begin / height, (rows.end - 1) / height + 1};
+}
+
+// ForEachTap for the rows of the map that row i of a box's bins reads.
+template <class Weight, class Visit>
+TF_ROI_SHARED void ForEachRowTap(const Plan& plan, Grid grid, const Box& box,
+                                 int32_t i, Range clip, Visit visit) {
+  if (!box.is_volume)
+    return ForEachTap<Weight>(plan, grid, box.y, i, clip, visit);
+  if (clip.empty()) return;
+  const int32_t height = box.y.size;
+  ForEachTap<Weight>(
+      plan, grid, box.z, i / plan.bins_y, SlicesOf(clip, height),
+      [&](int32_t z, Weight wz) {
+        const int32_t first = z * height;
+        const Range rows =
+            Range{clip.begin - first, clip.end - first}.Clip({0, height});
+        ForEachTap<Weight>(
+            plan, grid, box.y, i % plan.bins_y, rows,
+            [&](int32_t y, Weight wy) { visit(first + y, wz * wy); });
+      });
 }
 
 // Calls visit(y, x, weight) for the cells of one sample.
@@ -469,11 +502,12 @@ TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
       visit_sample(y, x, share, kNoWinner);
     });
   } else if (!maximum) {
-    ForEachTap<Weight>(plan, grid, box.y, i, clip.y, [&](int32_t y, Weight wy) {
-      ForEachTap<Weight>(
-          plan, grid, box.x, j, clip.x,
-          [&](int32_t x, Weight wx) { visit(y, x, wy * wx, kNoWinner); });
-    });
+    ForEachRowTap<Weight>(
+        plan, grid, box, i, clip.y, [&](int32_t y, Weight wy) {
+          ForEachTap<Weight>(
+              plan, grid, box.x, j, clip.x,
+              [&](int32_t x, Weight wx) { visit(y, x, wy * wx, kNoWinner); });
+        });
   } else if (grid == Grid::kSamples) {
     ForEachSample(plan, box, i, j, clip.y, [&](Point y, Point x, int32_t code) {
       visit_sample(y, x, 1, code);
@@ -492,7 +526,8 @@ TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
   }
 }
 
-// A rectangle that holds every cell that a block of bins reads.
+// A rectangle that holds every cell that a block of bins reads. In a volume,
+// both are taken within one slice.
 TF_ROI_SHARED Rect Footprint(Grid grid, const Box& box, const Rect& bins) {
   if (grid == Grid::kCells) {
     return {BinCells(box.y, bins.y), BinCells(box.x, bins.x)};
@@ -518,6 +553,29 @@ TF_ROI_SHARED Rect Footprint(Grid grid, const Box& box, const Rect& bins) {
                  box.x.size)};
 }
 
+// Holds every slice that `bins` of a volume's depth read.
+TF_ROI_SHARED Range DepthFootprint(Grid grid, const Box& box, Range bins) {
+  if (box.z.samples == 0) return {};
+  return CellsUnder(SampleExtent(grid, box.z, bins), box.z.size);
+}
+
+// Footprint in rows, which may span slices.
+TF_ROI_SHARED Rect RowFootprint(const Plan& plan, const Box& box,
+                                const Rect& bins) {
+  if (!box.is_volume) return Footprint(plan.grid, box, bins);
+  const Range deep = SlicesOf(bins.y, plan.bins_y);
+  const int32_t first = deep.begin * plan.bins_y;
+  const Range down = deep.size() == 1
+                         ? Range{bins.y.begin - first, bins.y.end - first}
+                         : Range{0, plan.bins_y};
+  const Range slices = DepthFootprint(plan.grid, box, deep);
+  const Rect cells = Footprint(plan.grid, box, {down, bins.x});
+  if (slices.empty() || cells.empty()) return {};
+  return {{slices.begin * box.y.size + cells.y.begin,
+           (slices.end - 1) * box.y.size + cells.y.end},
+          cells.x};
+}
+
 // Whether a bin is a mean of the bilinear surface with separable weights, which
 // reads the same channels as every other.
 TF_ROI_SHARED bool IsPlainSampledMean(const Plan& plan) {
@@ -525,6 +583,7 @@ TF_ROI_SHARED bool IsPlainSampledMean(const Plan& plan) {
          !plan.maximum && !plan.position_sensitive;
 }
 
+// Of one slice of the output.
 TF_ROI_SHARED Rect AllBins(const Plan& plan) {
   return {{0, plan.bins_y}, {0, plan.bins_x}};
 }

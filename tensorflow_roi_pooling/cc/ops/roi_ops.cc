@@ -88,6 +88,8 @@ absl::Status ShapeFunction(InferenceContext* c) {
       .Attr("align_corners: bool = false")             \
       .Attr("sample_offset: float = 0.5")              \
       .Attr("sampling_ratio_x: int = 0")               \
+      .Attr("output_depth: int = 0")                   \
+      .Attr("spatial_scale_z: float = 0.0")            \
       .SetShapeFn(ShapeFunction<pass>)
 
 // The forward pass.

@@ -35,18 +35,18 @@ absl::Status CheckMaps(const Signature& signature, const Shapes& inputs,
                        Shapes* maps) {
   int64_t batch = kUnknown;
   int64_t channels = kUnknown;
+  const size_t rank = signature.axes() + 2;
+  const char* sides = rank == 5 ? "depth, height, width" : "height, width";
   for (int m = 0; m < signature.num_maps; ++m) {
-    const Dims map = inputs[m].value_or(Dims(4, kUnknown));
-    if (map.size() != 4) {
-      return signature.Invalid(
-          "features must have shape [batch, height, width, channels], got ",
-          Describe(map));
+    const Dims map = inputs[m].value_or(Dims(rank, kUnknown));
+    if (map.size() != rank) {
+      return signature.Invalid("features must have shape [batch, ", sides,
+                               ", channels], got ", Describe(map));
     }
-    if (!Merge(map[0], &batch) || !Merge(map[3], &channels)) {
-      return signature.Invalid("features must all have shape [",
-                               DescribeSize(batch), ", height, width, ",
-                               DescribeSize(channels), "], got ",
-                               Describe(map));
+    if (!Merge(map[0], &batch) || !Merge(map.back(), &channels)) {
+      return signature.Invalid(
+          "features must all have shape [", DescribeSize(batch), ", ", sides,
+          ", ", DescribeSize(channels), "], got ", Describe(map));
     }
     maps->push_back(map);
   }
@@ -141,18 +141,20 @@ absl::Status CheckLikeOutput(const Signature& signature, const char* name,
                            Describe(*pooled), ", got ", Describe(*shape));
 }
 
-// The output's height and width, which may be unknown.
+// The bins along each axis, which may be unknown.
 absl::Status ReadSize(const Signature& signature, const Shapes& inputs,
                       Dims* size) {
+  const int axes = signature.axes();
   if (!signature.is_sized_at_run_time()) {
     *size = {signature.options.output_height, signature.options.output_width};
+    if (axes == 3) size->insert(size->begin(), signature.options.output_depth);
   } else if (signature.has_size()) {
-    *size = inputs[signature.size_input()].value_or(Dims(2, kUnknown));
+    *size = inputs[signature.size_input()].value_or(Dims(axes, kUnknown));
   } else {
-    *size = SizeOfOutput(inputs[signature.grad_input()]);
+    *size = SizeOfOutput(signature, inputs[signature.grad_input()]);
   }
   const int64_t count = size->size();
-  return count == 2 ? absl::OkStatus() : CheckShapeInput(signature, {count});
+  return count == axes ? absl::OkStatus() : CheckShapeInput(signature, {count});
 }
 
 TfRoiDtype CoreDtype(tensorflow::DataType dtype) {
@@ -170,14 +172,16 @@ TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
   const auto known_or = [](int64_t size, int64_t least) {
     return size == kUnknown ? least : size;
   };
+  const int axes = signature.axes();
   TfRoiProblem problem = {};
   problem.options = signature.options;
   if (signature.is_sized_at_run_time()) {
     const auto side = [&](int64_t size) {
       return std::min<int64_t>(known_or(size, 1), INT32_MAX);
     };
-    problem.options.output_height = side(bins[0]);
-    problem.options.output_width = side(bins[1]);
+    problem.options.output_depth = side(bins[0]);
+    problem.options.output_height = side(bins[axes - 2]);
+    problem.options.output_width = side(bins[axes - 1]);
   }
   problem.dtype = CoreDtype(signature.dtype);
   if (signature.has_levels()) {
@@ -191,10 +195,11 @@ TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
   problem.num_maps = signature.num_maps;
   problem.batch = known_or(maps[0]->front(), 0);
   problem.channels = known_or(maps[0]->back(), 0);
+  if (axes == 3) problem.depth = known_or((*maps[0])[1], 0);
   int64_t height = 0, width = 0;
   for (int m = signature.num_maps - 1; m >= 0; --m) {
-    problem.heights[m] = height = known_or((*maps[m])[1], height);
-    problem.widths[m] = width = known_or((*maps[m])[2], width);
+    problem.heights[m] = height = known_or((*maps[m])[axes - 1], height);
+    problem.widths[m] = width = known_or((*maps[m])[axes], width);
   }
   problem.num_boxes = leading ? 1 : 0;
   for (const int64_t size : leading.value_or(Dims())) {
@@ -225,13 +230,13 @@ absl::Status Check(const Signature& signature, const Shapes& inputs,
   TfRoiError error;
   TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(problem, &error), error));
   if (pooled) {
-    const int64_t height = size[0], width = size[1];
     int64_t channels = maps[0]->back();
     if (channels != kUnknown &&
         signature.method().has(Method::kPositionSensitive)) {
-      channels /= height * width;
+      channels /= size[0] * size[1];
     }
-    pooled->insert(pooled->end(), {height, width, channels});
+    pooled->insert(pooled->end(), size.begin(), size.end());
+    pooled->push_back(channels);
   }
   if (signature.reads_grad()) {
     TF_RETURN_IF_ERROR(CheckLikeOutput(signature, "grad",
@@ -260,17 +265,20 @@ absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
   return Check(signature, inputs, &problem, outputs);
 }
 
-Dims SizeOfOutput(const std::optional<Dims>& output) {
-  if (!output || output->size() < 3) return Dims(2, kUnknown);
-  return Dims(output->end() - 3, output->end() - 1);
+Dims SizeOfOutput(const Signature& signature,
+                  const std::optional<Dims>& output) {
+  const size_t axes = signature.axes();
+  if (!output || output->size() <= axes) return Dims(axes, kUnknown);
+  return Dims(output->end() - 1 - axes, output->end() - 1);
 }
 
 absl::Status CheckShapeInput(const Signature& signature, const Dims& dims) {
-  if (dims == Dims{signature.has_size() ? 2 : 4}) return absl::OkStatus();
-  return signature.Invalid(
-      signature.has_size() ? "output_size must have shape [2], got "
-                           : "feature_shapes must each have shape [4], got ",
-      Describe(dims));
+  const int64_t count = signature.axes() + (signature.has_size() ? 0 : 2);
+  if (dims == Dims{count}) return absl::OkStatus();
+  return signature.Invalid(signature.has_size()
+                               ? "output_size must have shape ["
+                               : "feature_shapes must each have shape [",
+                           count, "], got ", Describe(dims));
 }
 
 absl::Status MakePlan(const Signature& signature, const Shapes& inputs,

@@ -27,8 +27,9 @@ using Shapes = absl::InlinedVector<std::optional<Dims>, 8>;
 absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
                          Shapes* outputs);
 
-// The height and width in the shape of an output, as far as it tells them.
-Dims SizeOfOutput(const std::optional<Dims>& output);
+// The bins along each axis of an output, as far as its shape tells them.
+Dims SizeOfOutput(const Signature& signature,
+                  const std::optional<Dims>& output);
 
 // Checks the shape of `output_size`, or of one of `feature_shapes`, itself.
 absl::Status CheckShapeInput(const Signature& signature, const Dims& dims);

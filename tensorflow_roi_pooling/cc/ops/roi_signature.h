@@ -45,6 +45,7 @@ struct Signature {
   tensorflow::DataType size_dtype = tensorflow::DT_INVALID;
 
   const Method& method() const { return kMethods[options.method]; }
+  int axes() const { return method().axes(); }
   bool has_indices() const { return index_dtype != tensorflow::DT_INVALID; }
   bool has_mask() const { return mask_dtype != tensorflow::DT_INVALID; }
   bool has_levels() const { return level_dtype != tensorflow::DT_INVALID; }
@@ -53,7 +54,8 @@ struct Signature {
   // Whether the output's size is that input's, or else the upstream gradient's.
   bool is_sized_at_run_time() const {
     return options.output_height == 0 && options.output_width == 0 &&
-           method().grid == Grid::kPoints && (has_size() || reads_grad());
+           options.output_depth == 0 && method().grid == Grid::kPoints &&
+           (has_size() || reads_grad());
   }
   bool reads_grad() const {
     return pass == Pass::kFeatureGrad || pass == Pass::kBoxGrad;
@@ -83,7 +85,7 @@ struct Signature {
 
   // The numbers in a box, without its image index.
   int num_coordinates() const {
-    return method().grid == Grid::kRotatedSamples ? 5 : 4;
+    return 2 * axes() + (method().grid == Grid::kRotatedSamples);
   }
 
   // An error that starts with the public function's name.
@@ -115,7 +117,8 @@ inline absl::Status CheckSignature(const Signature& signature) {
   empty.options = options;
   empty.num_maps = signature.num_maps;
   if (signature.is_sized_at_run_time()) {
-    empty.options.output_height = empty.options.output_width = 1;
+    empty.options.output_depth = empty.options.output_height =
+        empty.options.output_width = 1;
   } else if (signature.has_size()) {
     return signature.Invalid(
         "an output_size input needs a crop whose output_height and "
@@ -217,6 +220,8 @@ absl::Status ReadOptions(Context* c, TfRoiOptions* o) {
   TF_RETURN_IF_ERROR(ReadFlag(c, "align_corners", &o->align_corners));
   TF_RETURN_IF_ERROR(c->GetAttr("sample_offset", &o->sample_offset));
   TF_RETURN_IF_ERROR(c->GetAttr("sampling_ratio_x", &o->sampling_ratio_x));
+  TF_RETURN_IF_ERROR(c->GetAttr("output_depth", &o->output_depth));
+  TF_RETURN_IF_ERROR(c->GetAttr("spatial_scale_z", &o->spatial_scale_z));
   return c->GetAttr("canonical_level", &o->canonical_level);
 }
 

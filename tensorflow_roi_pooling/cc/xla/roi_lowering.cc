@@ -46,7 +46,7 @@ class RoiCall : public op_kit::Op {
     for (int i = 0; i < signature_.num_inputs(); ++i) {
       shapes.push_back(!signature_.is_shape_input(i) ? call.inputs[i].dims
                        : signature_.has_size()
-                           ? SizeOfOutput(call.outputs[0].dims)
+                           ? SizeOfOutput(signature_, call.outputs[0].dims)
                            : call.outputs[i].dims);
     }
     return MakePlan(signature_, shapes, plan);

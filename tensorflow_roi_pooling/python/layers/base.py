@@ -111,7 +111,7 @@ class RoILayer(FunctionLayer):
     """The layer of a function that takes every form of boxes.
 
     Args:
-        output_size: An int or `(height, width)`.
+        output_size: An int, or one for each axis.
         spec_options: The function's own keywords, which the table of methods lists.
         box_format: As in the function.
         **kwargs: Those of `FunctionLayer`.
@@ -134,7 +134,7 @@ class RoILayer(FunctionLayer):
             )
         spec = arguments.make_spec(method, output_size, box_format=box_format, **spec_options)
         self._store(
-            output_size=(spec.output_height, spec.output_width),
+            output_size=spec.output_size,
             **{option: _stored_value(spec, option) for option in spec.kind.options},
             box_format=spec.box_format,
         )
@@ -155,7 +155,7 @@ class RoILayer(FunctionLayer):
 
 def _stored_value(spec: RoiSpec, option: str) -> Any:
     """A keyword as it was checked, in a form that a config can hold."""
-    if option == "spatial_scale" and spec.spatial_scale_x:
+    if option == "spatial_scale" and len(set(spec.scales)) > 1:
         return spec.scales
     if option == "strides":
         return tuple(int(stride) if stride.is_integer() else stride for stride in spec.strides)

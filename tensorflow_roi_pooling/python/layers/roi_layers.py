@@ -69,6 +69,35 @@ class RoIAlign(RoILayer):
 
 
 @_register
+class RoIAlign3D(RoILayer):
+    """`roi_align_3d` as a layer: `RoIAlign3D(7, spatial_scale=(1, 0.25, 0.25))(volumes, boxes)`.
+
+    It takes the function's keywords, but `box_indices` and `box_mask` go to the call.
+    """
+
+    _function = api.roi_align_3d
+
+    def __init__(
+        self,
+        output_size: api.OutputSize,
+        *,
+        spatial_scale: float | Sequence[float] = 1.0,
+        sampling_ratio: int = 0,
+        aligned: bool = True,
+        box_gradients: bool = False,
+        box_format: str = "xyzxyz",
+        **kwargs: Any,
+    ) -> None:
+        options = {
+            "spatial_scale": spatial_scale,
+            "sampling_ratio": sampling_ratio,
+            "aligned": aligned,
+            "box_gradients": box_gradients,
+        }
+        super().__init__(output_size, options, box_format=box_format, **kwargs)
+
+
+@_register
 class PreciseRoIPooling(RoILayer):
     """`precise_roi_pooling` as a layer: `PreciseRoIPooling(7)(features, boxes)`.
 

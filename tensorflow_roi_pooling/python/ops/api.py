@@ -462,3 +462,59 @@ def ps_roi_align(
         name,
         spatial_scale=spatial_scale,
     )
+
+
+@_public
+def roi_align_3d(
+    features: Any,
+    boxes: Any,
+    output_size: OutputSize,
+    *,
+    spatial_scale: Scale = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    box_gradients: bool = False,
+    box_indices: Any = None,
+    box_mask: Any = None,
+    box_format: str = "xyzxyz",
+    data_format: str = "channels_last",
+    implementation: str = "auto",
+    validate_boxes: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Averages trilinear samples in each bin of each box of a volume: `roi_align` on three axes.
+
+    The arguments that are not listed here are that function's.
+
+    Args:
+        features: `[N, D, H, W, C]`, in float16, bfloat16, float32 or float64.
+        boxes: In any form of `roi_align`'s, with 6 numbers to a box in place of 4.
+        output_size: The bins in each box: an int or `(pd, ph, pw)`.
+        spatial_scale: Map cells per image unit: a number or `(scale_z, scale_y, scale_x)`. It may
+            be a tensor, which gets no gradient.
+        box_format: "xyzxyz" is `(x1, y1, z1, x2, y2, z2)`, where z runs along D. "zyxzyx" is the
+            order of the volume's axes.
+        data_format: "channels_last" ("NDHWC") or "channels_first" ("NCDHW").
+
+    Returns:
+        `[K, pd, ph, pw, C]`, or with boxes that are grouped by image `[N, R, pd, ph, pw, C]`.
+    """
+    spec = arguments.make_spec(
+        "roi_align_3d",
+        output_size,
+        box_format=box_format,
+        spatial_scale=spatial_scale,
+        sampling_ratio=sampling_ratio,
+        aligned=aligned,
+        box_gradients=box_gradients,
+    )
+    return extract(
+        spec,
+        [features],
+        Boxes(boxes, box_indices, box_mask),
+        data_format,
+        implementation,
+        validate_boxes,
+        name,
+        spatial_scale=spatial_scale,
+    )

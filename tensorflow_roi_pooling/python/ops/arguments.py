@@ -16,12 +16,14 @@ from tensorflow_roi_pooling.python.spec import RoiSpec
 
 MAX_OUTPUT_SIZE = 4096
 MAX_CROP_SIZE = 16384
+MAX_BINS = MAX_CROP_SIZE**2
 MAX_SAMPLING_RATIO = 256
 MAX_MAPS = 8
 MAX_CANONICAL_LEVEL = 64
 IMPLEMENTATIONS = ("auto", "native", "portable")
 
 _IS_CHANNELS_FIRST = {"channels_last": False, "NHWC": False, "channels_first": True, "NCHW": True}
+_VOLUME_IS_CHANNELS_FIRST = _IS_CHANNELS_FIRST | {"NDHWC": False, "NCDHW": True}
 _TINIEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
@@ -33,7 +35,7 @@ def make_spec(method: str, output_size: Any, **options: Any) -> RoiSpec:
     Raises:
         TypeError, ValueError: An argument is wrong. The message names it.
     """
-    height, width = _split_output_size(method, output_size)
+    sizes = _split_output_size(method, output_size)
     scale = options.get("spatial_scale")
     if scale is not None and type(scale) is not float:
         if tensors.holds_tensor(scale):
@@ -41,10 +43,10 @@ def make_spec(method: str, output_size: Any, **options: Any) -> RoiSpec:
         elif isinstance(scale, list):
             options["spatial_scale"] = tuple(scale)
     try:
-        return _cached_spec(method, height, width, **options)
+        return _cached_spec(method, *sizes, **options)
     except TypeError:
         pass  # Perhaps an unhashable value, for which the checks have the better message.
-    return _checked_spec(method, height, width, **options)
+    return _checked_spec(method, *sizes, **options)
 
 
 def check_choice(method: str, name: str, value: Any, choices: Collection[str]) -> str:
@@ -64,20 +66,20 @@ def check_flag(method: str, name: str, value: Any) -> bool:
 
 def is_channels_first(method: str, data_format: Any) -> bool:
     """Whether `data_format`, which must be a known one, puts channels before rows."""
-    return _IS_CHANNELS_FIRST[check_choice(method, "data_format", data_format, _IS_CHANNELS_FIRST)]
+    formats = _VOLUME_IS_CHANNELS_FIRST if METHODS[method].axes == 3 else _IS_CHANNELS_FIRST
+    return formats[check_choice(method, "data_format", data_format, formats)]
 
 
-def check_scale_pair(method: str, is_pair: bool, value: Any) -> None:
+def check_scales(method: str, has_one_for_each_axis: bool, value: Any) -> None:
     """Checks a `spatial_scale` that is not one number."""
     if METHODS[method].is_rotated:
         raise ValueError(
             f"{method}: spatial_scale must be one number, as a rotated box scaled by two is no "
             f"rectangle, got {value!r}"
         )
-    if not is_pair:
-        raise TypeError(
-            f"{method}: spatial_scale must be a number or (scale_y, scale_x), got {value!r}"
-        )
+    if not has_one_for_each_axis:
+        names = ", ".join(f"scale_{axis}" for axis in "zyx"[-METHODS[method].axes :])
+        raise TypeError(f"{method}: spatial_scale must be a number or ({names}), got {value!r}")
 
 
 def positive(method: str, name: str, value: Any) -> float:
@@ -90,20 +92,22 @@ def positive(method: str, name: str, value: Any) -> float:
     return float(value)
 
 
-def _split_output_size(method: str, output_size: Any) -> tuple[Any, Any]:
+def _split_output_size(method: str, output_size: Any) -> tuple[Any, ...]:
+    kind = METHODS[method]
     if type(output_size) is not int and tensors.holds_tensor(output_size):
         output_size = _known_sizes(method, output_size)
     if isinstance(output_size, np.ndarray):
         output_size = output_size.tolist()
     if isinstance(output_size, (int, np.integer)):
-        return output_size, output_size
+        return (output_size,) * kind.axes
     try:
-        height, width = output_size
+        sizes = tuple(itertools.islice(output_size, kind.axes + 1))
     except (TypeError, ValueError):
-        raise TypeError(
-            f"{method}: output_size must be an integer or (height, width), got {output_size!r}"
-        ) from None
-    return height, width
+        sizes = ()
+    if len(sizes) != kind.axes:
+        expected = f"an integer or ({', '.join(kind.axis_names)})"
+        raise TypeError(f"{method}: output_size must be {expected}, got {output_size!r}")
+    return sizes
 
 
 def _known_sizes(method: str, value: Any) -> Any:
@@ -138,9 +142,11 @@ def _scales(method: str, value: Any) -> dict[str, float]:
         value = value.tolist()
     if not isinstance(value, (list, tuple)):
         return {"spatial_scale": positive(method, "spatial_scale", value)}
-    check_scale_pair(method, len(value) == 2, value)
-    y, x = (positive(method, "spatial_scale", part) for part in value)
-    return {"spatial_scale": y, "spatial_scale_x": 0.0 if x == y else x}
+    check_scales(method, len(value) == METHODS[method].axes, value)
+    scales = [positive(method, "spatial_scale", part) for part in value]
+    y = scales[-2]
+    z, x = (0.0 if scale == y else scale for scale in (scales[0], scales[-1]))
+    return {"spatial_scale": y, "spatial_scale_x": x, "spatial_scale_z": z}
 
 
 def _strides(method: str, name: str, value: tuple[Any, ...]) -> tuple[float, ...]:
@@ -159,7 +165,8 @@ def _box_format(method: str, name: str, value: Any) -> str:
             f"{method}: {name} must be left at its default, as rotated boxes are always "
             f"(cx, cy, w, h, angle), got {value!r}"
         )
-    return check_choice(method, name, lowered, BOX_FORMATS)
+    formats = [key for key, each in BOX_FORMATS.items() if each.axes == METHODS[method].axes]
+    return check_choice(method, name, lowered, formats)
 
 
 _CHECKS: dict[str, Callable[[str, str, Any], Any]] = {
@@ -182,7 +189,7 @@ _CHECKS: dict[str, Callable[[str, str, Any], Any]] = {
 }
 
 
-def _checked_spec(method: str, height: Any, width: Any, **options: Any) -> RoiSpec:
+def _checked_spec(method: str, *sizes: Any, **options: Any) -> RoiSpec:
     fields: dict[str, Any] = {}
     for name, value in options.items():
         if name == "spatial_scale":
@@ -190,12 +197,10 @@ def _checked_spec(method: str, height: Any, width: Any, **options: Any) -> RoiSp
         else:
             fields[name] = _CHECKS[name](method, name, value)
     limit = MAX_CROP_SIZE if METHODS[method].grid is Grid.POINTS else MAX_OUTPUT_SIZE
-    spec = RoiSpec(
-        method,
-        check_integer(method, "output_size", height, 1, limit),
-        check_integer(method, "output_size", width, 1, limit),
-        **fields,
-    )
+    for name, size in zip(METHODS[method].axis_names, sizes, strict=True):
+        fields[f"output_{name}"] = check_integer(method, "output_size", size, 1, limit)
+    spec = RoiSpec(method, **fields)
+    check_integer(method, "the product of output_size", spec.bins, 1, MAX_BINS)
     if spec.box_gradients and spec.mode != "avg":
         raise ValueError(f"{method}: box_gradients needs mode 'avg', got {spec.mode!r}")
     return spec

@@ -1,4 +1,4 @@
-"""`crop_and_resize`, and the steps that the detectors' functions in `compat` share with it."""
+"""The two crops, and the steps that the detectors' functions in `compat` share with them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import describe
+from tensorflow_roi_pooling.python.methods import METHODS, corner_format
 from tensorflow_roi_pooling.python.ops import arguments, inputs, tensors
 from tensorflow_roi_pooling.python.ops.extract import extract
 from tensorflow_roi_pooling.python.ops.public import public
@@ -56,36 +57,86 @@ def crop_and_resize(
     Returns:
         `[K, height, width, C]`.
     """
+    call = (image, boxes, box_indices, crop_size, method, extrapolation_value, dtype)
+    return _resize(METHOD, *call, data_format, implementation, validate_boxes, name)
+
+
+@public()
+def crop_and_resize_3d(
+    image: Any,
+    boxes: Any,
+    box_indices: Any,
+    crop_size: Any,
+    method: str = "trilinear",
+    extrapolation_value: float = 0.0,
+    name: str | None = None,
+    *,
+    dtype: Any = tf.float32,
+    data_format: str = "channels_last",
+    implementation: str = "auto",
+    validate_boxes: bool = False,
+) -> tf.Tensor:
+    """Resamples each box of a volume: `crop_and_resize` on three axes.
+
+    The arguments that are not listed here are that function's.
+
+    Args:
+        image: `[N, D, H, W, C]`, of floats or integers.
+        boxes: `[K, 6]`, as `(z1, y1, x1, z2, y2, x2)`: the order of the volume's axes. 0 and 1 are
+            the centres of the first and last cells.
+        crop_size: `(depth, height, width)` or an int.
+        method: "trilinear" or "nearest".
+        data_format: "channels_last" ("NDHWC") or "channels_first" ("NCDHW").
+
+    Returns:
+        `[K, depth, height, width, C]`.
+    """
+    call = (image, boxes, box_indices, crop_size, method, extrapolation_value, dtype)
+    return _resize("crop_and_resize_3d", *call, data_format, implementation, validate_boxes, name)
+
+
+def _resize(
+    op: str,
+    image: Any,
+    boxes: Any,
+    box_indices: Any,
+    crop_size: Any,
+    method: Any,
+    extrapolation_value: Any,
+    dtype: Any,
+    *options: Any,
+) -> tf.Tensor:
     if box_indices is None:
-        raise TypeError(f"{METHOD}: box_indices must hold each box's image, got None")
+        raise TypeError(f"{op}: box_indices must hold each box's image, got None")
     spec, size = make_spec(
-        METHOD,
+        op,
         crop_size,
-        nearest=is_nearest(method),
+        nearest=is_nearest(op, method),
         extrapolation_value=extrapolation_value,
         box_gradients=True,
     )
     given = Boxes(boxes, _as_indices(box_indices))
-    options = (data_format, implementation, validate_boxes, name)
-    return crop(spec, size, [image], given, output_dtype(dtype), *options)
+    return crop(spec, size, [image], given, _output_dtype(op, dtype), *options)
 
 
-def is_nearest(method: Any) -> bool:
-    return arguments.check_choice(METHOD, "method", method, ("bilinear", "nearest")) == "nearest"
+def is_nearest(op: str, method: Any) -> bool:
+    linear = "trilinear" if METHODS[op].axes == 3 else "bilinear"
+    return arguments.check_choice(op, "method", method, (linear, "nearest")) == "nearest"
 
 
-def output_dtype(value: Any) -> tf.DType:
+def _output_dtype(op: str, value: Any) -> tf.DType:
     try:
         if (dtype := tf.as_dtype(value)) in inputs.FLOAT_DTYPES:
             return dtype
     except TypeError:
         pass
-    raise TypeError(f"{METHOD}: dtype must be float16, bfloat16, float32 or float64, got {value!r}")
+    raise TypeError(f"{op}: dtype must be float16, bfloat16, float32 or float64, got {value!r}")
 
 
 def make_spec(method: str, crop_size: Any, **options: Any) -> tuple[RoiSpec, tf.Tensor | None]:
     """The checked spec of a crop, and its size if that is known only at run time."""
-    options["box_format"] = "yxyx"
+    axes = METHODS[method].axes
+    options["box_format"] = corner_format(axes, y_first=True)
     if tf.is_tensor(value := options.get("extrapolation_value")):
         options["extrapolation_value"] = tensors.known_value(method, "extrapolation_value", value)
     if not tensors.holds_tensor(crop_size):
@@ -97,9 +148,9 @@ def make_spec(method: str, crop_size: Any, **options: Any) -> tuple[RoiSpec, tf.
     if size.dtype != tf.int32:  # Too large a size must not wrap around to a good one.
         size = tf.saturate_cast(size, tf.int32)
     if size.shape.rank == 0:
-        size = tf.stack([size, size])
+        size = tf.stack([size] * axes)
     spec = arguments.make_spec(method, 1, **options)
-    return spec._replace(output_height=0, output_width=0), size
+    return spec._replace(output_depth=0, output_height=0, output_width=0), size
 
 
 def crop(
@@ -148,8 +199,9 @@ def _size_tensor(method: str, value: Any) -> tf.Tensor:
     if len({part.dtype for part in parts}) > 1:
         parts = [tf.cast(part, tf.int64) for part in parts]
     size = tf.stack(parts) if is_list else parts[0]
-    if size.shape.rank != 0 and not size.shape.is_compatible_with([2]):
-        raise ValueError(f"{method}: crop_size must have shape [2], got {describe(size.shape)}")
+    shape = [METHODS[method].axes]
+    if size.shape.rank != 0 and not size.shape.is_compatible_with(shape):
+        raise ValueError(f"{method}: crop_size must have shape {shape}, got {describe(size.shape)}")
     return size
 
 

@@ -64,7 +64,7 @@ def extract(
         results = run(spec, maps, boxes, validate, return_argmax, size)
 
         if channels_first:
-            results = [_to_channels_first(result) for result in results]
+            results = [_to_channels_first(result, spec.kind.axes) for result in results]
         results = [_regroup(result, row_splits) for result in results]
     return tuple(results) if return_argmax else results[0]
 
@@ -106,9 +106,10 @@ def _regroup(output: tf.Tensor, row_splits: tf.Tensor | None) -> Any:
     return tf.RaggedTensor.from_row_splits(output, row_splits, validate=False)
 
 
-def _to_channels_first(output: tf.Tensor) -> tf.Tensor:
-    rank = output.shape.rank
-    if rank is not None:
-        return tf.transpose(output, [*range(rank - 3), rank - 1, rank - 3, rank - 2])
-    rank = tf.rank(output)
-    return tf.transpose(output, tf.concat([tf.range(rank - 3), rank - [1, 3, 2]], 0))
+def _to_channels_first(output: tf.Tensor, axes: int) -> tf.Tensor:
+    if output.shape.rank is not None:
+        last = output.shape.rank - 1
+        return tf.transpose(output, [*range(last - axes), last, *range(last - axes, last)])
+    last = tf.rank(output) - 1
+    order = [tf.range(last - axes), [last], tf.range(last - axes, last)]
+    return tf.transpose(output, tf.concat(order, 0))

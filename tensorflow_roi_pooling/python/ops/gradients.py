@@ -90,7 +90,7 @@ def _is_wanted(op: tf.Operation, input_index: int) -> bool:
 
 
 def _run_time_size(regions: raw.Regions, grad: tf.Tensor) -> tf.Tensor | None:
-    return None if regions.spec.bins else tf.shape(grad, tf.int32)[-3:-1]
+    return None if regions.spec.bins else tf.shape(grad, tf.int32)[-1 - regions.spec.kind.axes : -1]
 
 
 def _map_gradients(

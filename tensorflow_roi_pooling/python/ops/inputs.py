@@ -51,9 +51,12 @@ def convert_maps(method: str, features: Sequence[Any], channels_first: bool) -> 
     if not channels_first:
         return maps
     checks = Checks(method, at_run_time=True)
+    names = METHODS[method].axis_names
     for tensor in maps:
-        rules.check_map_rank(checks, checks.shape(tensor), "channels, height, width")
-    return [tf.transpose(tensor, [0, 2, 3, 1]) for tensor in checks.after(maps)]
+        rules.check_map_rank(checks, checks.shape(tensor), ["channels", *names])
+    return [
+        tf.transpose(tensor, [0, *range(2, len(names) + 2), 1]) for tensor in checks.after(maps)
+    ]
 
 
 def convert_boxes(

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import Checks, dims
-from tensorflow_roi_pooling.python.methods import Layout
+from tensorflow_roi_pooling.python.methods import Layout, corner_format
 from tensorflow_roi_pooling.python.ops import arguments, tensors
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite
 from tensorflow_roi_pooling.python.spec import RoiSpec
@@ -27,18 +27,18 @@ def apply(
     if not is_needed(spec, spatial_scale):
         return spec, boxes
     if spec.format.relative:
-        y, x = _image_size(spec, image_size)
+        scales = _image_size(spec, image_size)
     else:
-        y, x = _spatial_scale(spec, spatial_scale)
+        scales = _spatial_scale(spec, spatial_scale)
     count = (dims(boxes) or [None])[-1]
     if spec.format.layout is not Layout.CORNERS:
         corners = spec.format.layout.corners(boxes[..., -4:-2], boxes[..., -2:])
         boxes = tf.concat(corners if count == 4 else [boxes[..., :-4], *corners], -1)
-    corner = [y, x] if spec.format.y_first else [x, y]
+    corner = scales if spec.format.y_first else scales[::-1]
     # The ones are for an index column and an angle.
     factors = tf.stack([1.0, *corner, *corner, *[1.0] * spec.kind.is_rotated])
     boxes *= factors[-(count or tf.shape(boxes, tf.int32)[-1]) :]
-    return spec._replace(box_format="yxyx" if spec.format.y_first else "xyxy"), boxes
+    return spec._replace(box_format=corner_format(spec.kind.axes, spec.format.y_first)), boxes
 
 
 def _image_size(spec: RoiSpec, value: Any) -> list[tf.Tensor]:
@@ -53,12 +53,13 @@ def _image_size(spec: RoiSpec, value: Any) -> list[tf.Tensor]:
 
 def _spatial_scale(spec: RoiSpec, value: Any) -> list[tf.Tensor]:
     scale = _to_float32(spec.method, "spatial_scale", value, "spatial_scale must hold numbers")
+    axes = spec.kind.axes
     if not scale.shape.is_compatible_with([]):
-        arguments.check_scale_pair(spec.method, scale.shape.is_compatible_with([2]), value)
+        arguments.check_scales(spec.method, scale.shape.is_compatible_with([axes]), value)
     if spec.kind.is_rotated and scale.shape.rank is None:
         scale = tf.reshape(scale, [])
     scale = _positive(spec.method, scale, "spatial_scale must be finite and positive")
-    return list(tf.unstack(scale * tf.ones([2]), 2))
+    return list(tf.unstack(scale * tf.ones([axes]), axes))
 
 
 def _to_float32(method: str, name: str, value: Any, expected: str) -> tf.Tensor:

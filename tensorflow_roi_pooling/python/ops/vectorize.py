@@ -70,7 +70,7 @@ def _run_folded(call: Any) -> list[tf.Tensor]:
     _, maps, rest = raw.read_operands(op, call.inputs)
     regions = raw.read_operands(op, [value.t for value in call.inputs]).regions
     if op.type == "TfRoiFeatureGrad":
-        maps = [shape.t * tf.stack([1, 1, 1, count]) for shape in maps]
+        maps = [shape.t * tf.stack([1, *[1] * regions.spec.kind.axes, count]) for shape in maps]
     else:
         maps = [_fold(value, count) for value in maps]
     rest = [value.t if op.type == "TfRoiCrop" else _fold(value, count) for value in rest]

@@ -13,7 +13,7 @@ from tests.support import running
 def digest(variant):
     options = {"size": (40, 50), "output_size": (5, 4), "num_boxes": 600, "sides": (8, 80)}
     scene = scenes.make(variant, batch=1, channels=40, **options)
-    has_box_gradient = variant in ("align", "multilevel")
+    has_box_gradient = variant in ("align", "multilevel", "precise", "align_3d")
     call = functools.partial(scene.call, **({"box_gradients": True} if has_box_gradient else {}))
     both = running.with_gradient(lambda pair: call(*pair))
     results = running.run("/CPU:0", "eager", both, scene.random_output(), (scene.maps, scene.boxes))

@@ -79,16 +79,16 @@ class BackwardWorker {
   }
 
   void SpreadFewChannels(int32_t row, Range rows, Sum* sums) {
-    const Box box = ReadBox(plan_, plan_.grid, row);
+    const Box box = ReadBox(plan_, row);
     const auto reach = [&](Range bins) {
-      return !Footprint(plan_.grid, box, {bins, {0, plan_.bins_x}})
+      return !RowFootprint(plan_, box, {bins, {0, plan_.bins_x}})
                   .y.Clip(rows)
                   .empty();
     };
     const int32_t first = PartitionPoint(
-        0, plan_.bins_y, [&](int32_t i) { return !reach({0, i + 1}); });
-    const int32_t end = PartitionPoint(first, plan_.bins_y, [&](int32_t i) {
-      return reach({i, plan_.bins_y});
+        0, plan_.bin_rows(), [&](int32_t i) { return !reach({0, i + 1}); });
+    const int32_t end = PartitionPoint(first, plan_.bin_rows(), [&](int32_t i) {
+      return reach({i, plan_.bin_rows()});
     });
     mean_.Spread(box, {first, end},
                  static_cast<const T*>(call_.grad_output) +
@@ -98,14 +98,14 @@ class BackwardWorker {
 
   void SpreadBox(int32_t row, Range rows, Range channels, Sum* sums,
                  int64_t stride) {
-    const Box box = ReadBox(plan_, plan_.grid, row);
+    const Box box = ReadBox(plan_, row);
     const int32_t step = plan_.channel_step();
     const int64_t ahead = CeilDiv<int64_t>(kPrefetchElements, channels.size()) *
                           plan_.output_channels;
     lister_.SetBox(box, rows, stride);
-    for (int32_t i = 0; i < plan_.bins_y; ++i) {
+    for (int32_t i = 0; i < plan_.bin_rows(); ++i) {
       const Rect cells =
-          Footprint(plan_.grid, box, {{i, i + 1}, {0, plan_.bins_x}});
+          RowFootprint(plan_, box, {{i, i + 1}, {0, plan_.bins_x}});
       if (cells.y.Clip(rows).empty()) continue;
       lister_.ListRow(i, [&](int32_t j, const Tap<Sum>* begin,
                              const Tap<Sum>* end, bool, bool) {

@@ -25,7 +25,7 @@ class TaskList {
 
   // Estimates the cost of each row of the band's image.
   void SetImage(const Band& band) {
-    costs_.assign(plan_.heights[band.map] + 2, 0.0);
+    costs_.assign(plan_.rows(band.map) + 2, 0.0);
     costs_[1] = plan_.widths[band.map];
     for (const Member* member = band.begin; member != band.end; ++member) {
       const double cost = BoxCost(plan_, *member) / member->rows.size();

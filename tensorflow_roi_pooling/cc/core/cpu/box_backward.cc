@@ -27,7 +27,7 @@ TF_ROI_SHARED SumOf<T> Dot(const Loops<T>& loops, const T* a, const T* b,
 template <class T>
 void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
   const Plan& plan = call.plan;
-  const Box box = ReadBox(plan, plan.grid, row);
+  const Box box = ReadBox(plan, row);
   BoxGradient<SumOf<T>> gradient;
   std::vector<SumOf<T>> widened;
   if (box.image >= 0 && plan.channels > 0) {

@@ -33,7 +33,7 @@ class FewChannelMean {
 
   // Writes the rows `bins` of a box. `output` is the first of them.
   void Pool(const Box& box, Range bins, const T* image, OutputOf<T>* output) {
-    ListRows(box, bins, {0, box.y.size});
+    ListRows(box, bins, WholeMap(box).y);
     ListColumns(box);
     TabulateByBin();
     std::fill(bin_row_.begin(), bin_row_.end(), Sum{0});
@@ -115,7 +115,7 @@ class FewChannelMean {
 
   // A copy of the row of bins, with the extrapolation value's part added.
   const Sum* Extrapolate(const Box& box, int32_t i) {
-    const float share_y = ShareOnMap(plan_, box.y, i);
+    const float share_y = RowShareOnMap(plan_, box, i);
     const Sum* const sums = bin_row();
     for (int64_t n = 0; n < bin_row_size_; ++n) {
       extrapolated_[n] =
@@ -129,8 +129,8 @@ class FewChannelMean {
     rows_.clear();
     row_ends_.assign(1, 0);
     for (int32_t i = bins.begin; i < bins.end; ++i) {
-      ForEachTap<Sum>(
-          plan_, plan_.grid, box.y, i, clip, [&](int32_t y, Sum weight) {
+      ForEachRowTap<Sum>(
+          plan_, plan_.grid, box, i, clip, [&](int32_t y, Sum weight) {
             rows_.push_back({int64_t{y - clip.begin} * line_size_, weight, 0});
           });
       row_ends_.push_back(static_cast<int32_t>(rows_.size()));

@@ -72,6 +72,14 @@ class ForwardWorker {
   // The row whose band writes bin row i. Any row of the footprint is right;
   // one near the bins' cells is fast.
   int32_t HomeRow(const Box& box, int32_t i, Range rows) const {
+    if (box.is_volume) {
+      const auto cell = [](const Axis& axis, int32_t bin) {
+        return static_cast<int32_t>(ClampToMap(BinStart(axis, bin), axis.size));
+      };
+      return Clamp(cell(box.z, i / plan_.bins_y) * box.y.size +
+                       cell(box.y, i % plan_.bins_y),
+                   rows.begin, rows.end - 1);
+    }
     float y = box.y.start + static_cast<float>(i) * box.y.bin_size;
     if (plan_.grid == Grid::kRotatedSamples) y = box.rotation.center_y;
     return static_cast<int32_t>(Clamp(y, static_cast<float>(rows.begin),
@@ -79,20 +87,21 @@ class ForwardWorker {
   }
 
   void PoolBox(const Band& band, const Member& member) {
-    const Box box = ReadBox(plan_, plan_.grid, member.box);
-    lister_.SetBox(box, {0, box.y.size}, plan_.channels);
+    const Box box = ReadBox(plan_, member.box);
+    lister_.SetBox(box, WholeMap(box).y, plan_.channels);
     const T* map = static_cast<const T*>(call_.maps[band.map]) +
                    plan_.ImageOffset(band.map, band.image);
     const bool narrow = call_.narrow_winners();
-    for (int32_t i = 0; i < plan_.bins_y; ++i) {
+    for (int32_t i = 0; i < plan_.bin_rows(); ++i) {
       if (!band.rows.Contains(HomeRow(box, i, member.rows))) continue;
       lister_.ListRow(i, [&](int32_t j, const Tap<Sum>* begin,
                              const Tap<Sum>* end, bool first, bool last) {
         if (first && Extrapolates(plan_)) {
           first = false;
-          partial_.assign(plan_.output_channels,
-                          Extrapolation<Sum>(plan_, ShareOnMap(plan_, box.y, i),
-                                             ShareOnMap(plan_, box.x, j)));
+          partial_.assign(
+              plan_.output_channels,
+              Extrapolation<Sum>(plan_, RowShareOnMap(plan_, box, i),
+                                 ShareOnMap(plan_, box.x, j)));
         }
         if (!last) {
           partial_.resize(plan_.output_channels);
@@ -122,8 +131,7 @@ class ForwardWorker {
       const OutputOf<T> element =
           call_.pass == Pass::kSelect
               ? OutputOf<T>{}
-              : EmptyOutput(plan_, loops_,
-                            ReadBox(plan_, plan_.grid, boxes[n]));
+              : EmptyOutput(plan_, loops_, ReadBox(plan_, boxes[n]));
       const int64_t offset = boxes[n] * count;
       std::fill_n(static_cast<OutputOf<T>*>(call_.output) + offset, count,
                   element);
@@ -158,14 +166,14 @@ class FewChannelWorker {
   void operator()(int64_t task) {
     // Tasks that run together lie far apart, so as not to fault in one page.
     const int64_t run = task % threads_ * kRunsPerThread + task / threads_;
-    const int64_t rows = int64_t{plan_.num_boxes} * plan_.bins_y;
+    const int64_t rows = int64_t{plan_.num_boxes} * plan_.bin_rows();
     const int64_t runs = threads_ * kRunsPerThread;
     const int64_t end = rows * (run + 1) / runs;
     for (int64_t row = rows * run / runs; row < end;) {
-      const int32_t first = static_cast<int32_t>(row % plan_.bins_y);
+      const int32_t first = static_cast<int32_t>(row % plan_.bin_rows());
       const int32_t count = static_cast<int32_t>(
-          std::min<int64_t>(end - row, plan_.bins_y - first));
-      PoolRows(static_cast<int32_t>(row / plan_.bins_y),
+          std::min<int64_t>(end - row, plan_.bin_rows() - first));
+      PoolRows(static_cast<int32_t>(row / plan_.bin_rows()),
                {first, first + count});
       row += count;
     }
@@ -173,7 +181,7 @@ class FewChannelWorker {
 
  private:
   void PoolRows(int32_t row, Range bins) {
-    const Box box = ReadBox(plan_, plan_.grid, row);
+    const Box box = ReadBox(plan_, row);
     OutputOf<T>* output = static_cast<OutputOf<T>*>(call_.output) +
                           plan_.BinOffset(row, bins.begin, 0);
     if (box.image >= 0) {

@@ -16,7 +16,7 @@ Schedule::Schedule(const Plan& plan, int64_t band_elements, int32_t threads)
   const int64_t wanted_tasks = threads > 1 ? threads * kTasksPerThread : 1;
   first_band_[0] = 0;
   for (int32_t map = 0; map < plan.num_maps; ++map) {
-    const int64_t height = plan.heights[map];
+    const int64_t height = plan.rows(map);
     const int64_t row = int64_t{plan.widths[map]} * plan.channels;
     int64_t bands = 0;
     band_rows_[map] = 1;
@@ -42,9 +42,12 @@ void Schedule::GroupBoxes() {
   std::vector<Entry> entries;
   entries.reserve(plan_.num_boxes);
   for (int32_t row = 0; row < plan_.num_boxes; ++row) {
-    const Box box = ReadBox(plan_, plan_.grid, row);
+    const Box box = ReadBox(plan_, row);
     const Rect cells =
-        box.image < 0 ? Rect{} : Footprint(plan_.grid, box, AllBins(plan_));
+        box.image < 0
+            ? Rect{}
+            : RowFootprint(plan_, box,
+                           {{0, plan_.bin_rows()}, {0, plan_.bins_x}});
     if (cells.empty()) {
       idle_boxes_.push_back(row);
     } else {
@@ -67,14 +70,15 @@ Band Schedule::band(int64_t index) const {
   int32_t map = 0;
   while (index >= first_band_[map + 1]) ++map;
   index -= first_band_[map];
-  const int32_t height = plan_.heights[map], rows = band_rows_[map];
-  const int32_t per_image = CeilDiv(height, rows);
+  const int32_t height = plan_.rows(map), rows = band_rows_[map];
+  const int32_t per_image =
+      static_cast<int32_t>(CeilDiv<int64_t>(height, rows));
   const int32_t image = static_cast<int32_t>(index / per_image);
   const int32_t first_row = static_cast<int32_t>(index % per_image) * rows;
   const int64_t plane = int64_t{map} * plan_.batch + image;
   return {map,
           image,
-          {first_row, std::min(first_row + rows, height)},
+          {first_row, first_row + std::min(rows, height - first_row)},
           members_.data() + first_member_[plane],
           members_.data() + first_member_[plane + 1]};
 }

@@ -93,8 +93,8 @@ class TapLister {
 
   void ListAxes(int32_t i) {
     rows_.clear();
-    ForEachTap<Sum>(
-        plan_, plan_.grid, box_.y, i, clip_.y, [&](int32_t y, Sum weight) {
+    ForEachRowTap<Sum>(
+        plan_, plan_.grid, box_, i, clip_.y, [&](int32_t y, Sum weight) {
           rows_.push_back({RowOffset(y), plan_.maximum ? 1 : weight,
                            WrappingSum(int64_t{y} * box_.x.size, 0)});
         });
