@@ -5,6 +5,7 @@ Each tensor is an allocation of its own, of just its size, so that memcheck sees
 
 import dataclasses
 import functools
+import math
 
 import ml_dtypes
 import numpy as np
@@ -39,7 +40,7 @@ class Tensor:
 
 @dataclasses.dataclass
 class Call:
-    """An op and its keywords as the public functions name them, with `[K, 5]` or `[K, 6]` boxes."""
+    """An op and its keywords as the public functions name them, with an index column in `boxes`."""
 
     op: str
     kwargs: dict
@@ -55,9 +56,9 @@ class Call:
 
     @property
     def output_shape(self):
-        height, width = map(int, np.broadcast_to(self.kwargs["output_size"], 2))
-        step = height * width if self.op.startswith("ps_") else 1
-        return len(self.boxes), height, width, self.maps[0].shape[3] // step
+        bins = np.broadcast_to(self.kwargs["output_size"], self.maps[0].ndim - 2).tolist()
+        step = math.prod(bins) if self.op.startswith("ps_") else 1
+        return len(self.boxes), *bins, self.maps[0].shape[-1] // step
 
     def forward(self, trains=False):
         """The output and, if it `trains` a maximum, the winners."""
@@ -82,10 +83,12 @@ class Call:
         return gradient.read()
 
     def problem(self, boxes_address=None):
-        keywords, (_, height, width, _) = self.kwargs, self.output_shape
-        batch, _, _, channels = self.maps[0].shape
+        keywords, (*_, depth, height, width, _) = self.kwargs, self.output_shape
+        batch, *_, channels = self.maps[0].shape
+        first_format = core.XYZXYZ if self.op.endswith("3d") else 0
         options = core.Options(
             method=core.METHODS.index(self.op),
+            output_depth=depth,
             output_height=height,
             output_width=width,
             spatial_scale=keywords.get("spatial_scale", 1),
@@ -96,7 +99,7 @@ class Call:
             strides=tuple(keywords.get("strides", ())),
             canonical_size=keywords.get("canonical_size", 224),
             canonical_level=keywords.get("canonical_level", 4),
-            box_format=keywords.get("box_format") == "yxyx",
+            box_format=first_format + (keywords.get("box_format") in ("yxyx", "zyxzyx")),
             nearest=keywords.get("nearest", False),
             extrapolation_value=keywords.get("extrapolation_value", 0),
             align_corners=keywords.get("align_corners", False),
@@ -110,8 +113,9 @@ class Call:
             num_maps=len(self.maps),
             batch=batch,
             channels=channels,
-            heights=tuple(each.shape[1] for each in self.maps),
-            widths=tuple(each.shape[2] for each in self.maps),
+            depth=self.maps[0].shape[1],
+            heights=tuple(each.shape[-3] for each in self.maps),
+            widths=tuple(each.shape[-2] for each in self.maps),
             num_boxes=len(self.boxes),
             boxes=boxes_address,
         )

@@ -18,6 +18,9 @@ VARIANTS = {
     "rotated": ("roi_align_rotated", {}),
     "ps_pooling": ("ps_roi_pooling", {}),
     "ps_align": ("ps_roi_align", {"sampling_ratio": 2}),
+    "precise": ("precise_roi_pooling", {}),
+    "align_3d": ("roi_align_3d", {"sampling_ratio": 2}),
+    "adaptive_3d": ("roi_align_3d", {"aligned": False}),
 }
 
 
@@ -29,13 +32,20 @@ class Shape(NamedTuple):
     output_size: tuple
     copies: int
     shift: int = 0
+    depth: tuple = (3, 2)
+    """A volume's slices, and its bins along them."""
+
+    def sizes(self, op):
+        """The shape of the map and the bins of a box, for `op`."""
+        slices, bins = [[size] * op.endswith("3d") for size in self.depth]
+        return (self.map_shape[0], *slices, *self.map_shape[1:]), (*bins, *self.output_size)
 
 
 SHAPES = {
-    "tiny": Shape("float32", (2, 5, 7, 4), (2, 3), 1),
+    "tiny": Shape("float32", (2, 5, 7, 4), (2, 3), 1, depth=(1, 1)),
     "usual": Shape("float32", (2, 21, 30, 136), (7, 6), 12),
     "half": Shape("float16", (2, 21, 30, 72), (3, 5), 12),
-    "bfloat": Shape("bfloat16", (2, 21, 30, 8), (3, 5), 12),
+    "bfloat": Shape("bfloat16", (2, 21, 30, 8), (3, 5), 12, depth=(21, 5)),
     "double": Shape("float64", (2, 21, 30, 6), (3, 5), 12),
     "unaligned": Shape("float16", (2, 21, 30, 8), (3, 5), 12, shift=1),
     "odd_channels": Shape("float32", (3, 18, 19, 67), (3, 5), 12),
@@ -43,15 +53,17 @@ SHAPES = {
     "many_bins": Shape("float32", (1, 18, 35, 3), (11, 35), 3),
     "large_bins": Shape("float32", (1, 70, 90, 4), (1, 2), 3),
     "one_column": Shape("bfloat16", (2, 150, 1, 1), (5, 2), 12),
+    "many_slices": Shape("float32", (3, 3, 5, 4), (1, 2), 12, depth=(700, 9)),
 }
 
 
-def _boxes(random, op, batch, height, width):
+def _boxes(random, op, batch, sides):
     """Random boxes, then zero, covering, outsize, inverted, padding and bad ones."""
-    size = np.array([width, height])
-    centers = random.uniform(-0.05, 1.05, (10, 2)) * size
-    sides = np.exp(random.uniform(np.log(0.5), np.log(size + 1), (10, 2)))
-    special = [[0, 0, 0, 0], [0, 0, *size], [*-1.3 * size, *1.7 * size], [*size / 2, 1, 1]]
+    size = np.array(sides[::-1])
+    centers = random.uniform(-0.05, 1.05, (10, len(size))) * size
+    sides = np.exp(random.uniform(np.log(0.5), np.log(size + 1), centers.shape))
+    special = np.repeat([[0, 0], [0, 1], [-1.3, 1.7], [0.5, 0]], len(size), 1) * np.tile(size, 2)
+    special[3, len(size) :] = 1
     corners = np.vstack([np.hstack([centers - sides / 2, centers + sides / 2]), special, special])
     if op == "roi_align_rotated":
         near, far = corners[:, :2], corners[:, 2:]
@@ -65,22 +77,21 @@ def _boxes(random, op, batch, height, width):
 def make(variant, shape):
     """The call, its upstream gradient, and the oracle's results."""
     op, kwargs = VARIANTS[variant]
-    dtype, (batch, height, width, channels), output_size, copies, shift = SHAPES[shape]
+    dtype, _, _, copies, shift, _ = SHAPES[shape]
+    (batch, *sides, channels), output_size = SHAPES[shape].sizes(op)
     random = np.random.default_rng(0)
     if op.startswith("ps_"):
         channels = (channels % 5 + 1) * int(np.prod(output_size))
     maps = []
     for stride in kwargs.get("strides", [1]):
-        values = random.standard_normal(
-            (batch, -(-height // stride), -(-width // stride), channels)
-        )
+        values = random.standard_normal((batch, *(-(-side // stride) for side in sides), channels))
         if op == "roi_pooling":
             values = np.trunc(2 * values)  # Many ties.
             values[:, :3, :3, 0] = -np.inf
         if kwargs.get("mode") != "max":
             values.flat[random.integers(values.size, size=3)] = np.nan, np.inf, -np.inf
         maps.append(values.astype(DTYPES[dtype]))
-    boxes = _boxes(random, op, batch, height, width)
+    boxes = _boxes(random, op, batch, sides)
     source = random.permutation(len(boxes) * copies) % len(boxes)
     kwargs = {**kwargs, "output_size": output_size}
     call = Call(op, kwargs, maps, boxes[source], shift, op == "roi_pooling" and channels % 3 == 0)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cuda import calls, hard_calls
 from tests.support import crop_oracle
-from tests.support.crop_oracle import CROP, MODEL_GARDEN, OBJECT_DETECTION
+from tests.support.crop_oracle import CROP, CROP_3D, MODEL_GARDEN, OBJECT_DETECTION
 from tests.support.tolerances import assert_close
 
 pytestmark = pytest.mark.gpu
@@ -20,16 +20,21 @@ VARIANTS = {
     "fading": (OBJECT_DETECTION, {"extrapolation_value": 2.0}),
     "fading_mean": (OBJECT_DETECTION, {**_SEVERAL, "extrapolation_value": 2.0}),
     "extended": (MODEL_GARDEN, {"strides": [8, 16, 32], "sample_offset": 0.25}),
+    "trilinear": (CROP_3D, {}),
+    "nearest_3d": (CROP_3D, {"nearest": True, "extrapolation_value": -1.5}),
 }
 
 
-def _boxes(random, batch):
+def _boxes(random, batch, axes):
     """Normalised: partly outside, inverted or clipped, then whole, zero, outside and bad."""
-    near = random.uniform(-0.15, 0.9, (20, 2))
-    far = near + np.exp(random.uniform(-3, 0.5, (20, 1))) * random.choice([1, 1.3, -0.2], (20, 2))
+    near = random.uniform(-0.15, 0.9, (20, axes))
+    far = near + np.exp(random.uniform(-3, 0.5, (20, 1))) * random.choice(
+        [1, 1.3, -0.2], near.shape
+    )
     corners = np.hstack([near, far])
     corners[::3] = corners[::3].clip(0, 1)
     special = [[0, 0, 1, 1], [0, 0, 0, 0], [1.5, 0.1, 2, 0.9], [0.1, -0.21, 0.8, -0.1]]
+    special = np.array(special)[:, [0, 1, 2, 3] if axes == 2 else [1, 0, 0, 3, 2, 2]]
     corners = np.vstack([corners, special, special[:3]])
     boxes = np.column_stack([random.integers(batch, size=len(corners)), corners])
     boxes[-3, 0], boxes[-2, 0], boxes[-1, 2] = -1, batch, np.nan
@@ -40,19 +45,22 @@ def _boxes(random, batch):
 def make(variant, shape):
     """The call, its upstream gradient, the oracle's results, and each box's row in them."""
     op, kwargs = VARIANTS[variant]
-    dtype, (batch, height, width, channels), size, copies, shift = hard_calls.SHAPES[shape]
+    dtype, _, _, copies, shift, _ = hard_calls.SHAPES[shape]
+    (batch, *sides, channels), size = hard_calls.SHAPES[shape].sizes(op)
     random, dtype = np.random.default_rng(0), calls.DTYPES[dtype]
-    shapes = [(batch, -(-height // step), -(-width // step), channels) for step in (1, 2, 4)]
+    shapes = [(batch, *(-(-side // step) for side in sides), channels) for step in (1, 2, 4)]
     maps = [random.standard_normal(each).astype(dtype) for each in shapes]
-    boxes, levels = _boxes(random, batch), None
+    boxes, levels = _boxes(random, batch, len(sides)), None
     if op == MODEL_GARDEN:
-        boxes[:, 1:] *= [8 * height, 8 * width] * 2
+        boxes[:, 1:] *= 8 * np.tile(sides, 2)
+    elif op == CROP_3D:
+        del maps[1:]
     else:
         maps.reverse()
         levels = random.integers(3, size=len(boxes))
     boxes = boxes.astype(np.float32)
     source = random.permutation(len(boxes) * copies) % len(boxes)
-    keywords = {**kwargs, "output_size": size, "box_format": "yxyx"}
+    keywords = {**kwargs, "output_size": size, "box_format": "zyxzyx" if op == CROP_3D else "yxyx"}
     call = calls.Call(op, keywords, maps, boxes[source], shift)
     call.levels = None if levels is None else levels[source]
     upstream = random.standard_normal(call.output_shape).astype(dtype)
@@ -64,7 +72,7 @@ def make(variant, shape):
 
 def assert_near(actual, expected, op):
     """The oracle rounds positions as the kernels do only for `crop_and_resize`."""
-    if op == CROP:
+    if op in (CROP, CROP_3D):
         return assert_close(actual, expected)
     rtol = {"float16": 2**-10, "bfloat16": 2**-7}.get(actual.dtype.name, 0)
     atol = 3e-5 * np.nanmax(np.abs(expected), initial=1)
@@ -95,6 +103,13 @@ def test_the_kernels_of_the_mean_serve_one_sample(variant):
     ran = calls.on_each_kernel("forward", "own", call.forward)
     ran |= calls.on_each_kernel("backward", "own", lambda: call.backward(upstream, None))
     assert {"one_sample_forward", "mean_forward", "few_channel_backward"} <= set(ran)
+
+
+def test_the_kernels_of_the_mean_serve_volumes():
+    call, upstream, *_ = make("trilinear", "half")
+    ran = calls.on_each_kernel("forward", "own", call.forward)
+    ran |= calls.on_each_kernel("backward", "own", lambda: call.backward(upstream, None))
+    assert {"mean_forward", "few_channel_backward", "product_backward"} <= set(ran)
 
 
 @pytest.mark.parametrize("shape", hard_calls.SHAPES)

@@ -41,6 +41,16 @@ def test_each_kernel_agrees_with_the_oracle(variant, shape, limits):
             assert first.tobytes() == second.tobytes()
 
 
+def test_precise_pooling_ignores_a_raw_op_s_sampling_ratio():
+    call, upstream, expected = hard_calls.make("precise", "many_bins")
+    call = dataclasses.replace(call, kwargs={**call.kwargs, "sampling_ratio": 1})
+    for output, _ in calls.on_each_kernel("forward", "own", call.forward).values():
+        assert_close(output, expected.output)
+    backward = functools.partial(call.backward, upstream, None)
+    for (gradient,) in calls.on_each_kernel("backward", "own", backward).values():
+        assert_close(gradient, expected.grad_maps[0])
+
+
 @pytest.mark.parametrize("name", conformance.names())
 def test_each_kernel_gives_the_recorded_results(name):
     case = conformance.load(name)
@@ -97,7 +107,7 @@ def test_scratch_is_smaller_than_the_tensors(shape):
 # The most blocks on a multiprocessor, and the shared memory that CUDA adds to each.
 @pytest.mark.parametrize(("gpu", "most_blocks", "reserved"), [("T4", 16, 0), ("L4", 24, 1024)])
 @pytest.mark.parametrize("shape", ["usual", "half", "many_bins", "large_bins"])
-@pytest.mark.parametrize("variant", ["pooling", "align", "multilevel"])
+@pytest.mark.parametrize("variant", ["pooling", "align", "multilevel", "align_3d"])
 def test_a_small_gpu_keeps_twelve_warps(variant, shape, gpu, most_blocks, reserved):
     call, upstream, _ = hard_calls.make(variant, shape)
     with kernels.steered(limits=calls.LIMITS[gpu]):
@@ -109,7 +119,7 @@ def test_a_small_gpu_keeps_twelve_warps(variant, shape, gpu, most_blocks, reserv
 
 
 @pytest.mark.parametrize("shape", hard_calls.SHAPES)
-@pytest.mark.parametrize("variant", ["align", "multilevel"])
+@pytest.mark.parametrize("variant", ["align", "multilevel", "precise", "align_3d", "adaptive_3d"])
 def test_the_gradient_to_the_boxes_is_the_cpu_s(variant, shape):
     call, upstream, _ = hard_calls.make(variant, shape)
     upstream, *maps = (np.where(np.isfinite(a), a, np.ones_like(a)) for a in (upstream, *call.maps))

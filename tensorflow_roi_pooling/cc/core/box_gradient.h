@@ -57,6 +57,24 @@ struct Slope {
             : points > 1        ? index / (points - 1)
                                 : 0.5f;
   }
+
+  // The same for a sample of Grid::kSamples.
+  TF_ROI_SHARED Slope(const Axis& axis, int32_t bin, int32_t bins,
+                      int32_t sample) {
+    const float position =
+        SamplePosition(axis, bin, static_cast<float>(sample));
+    const Point point = Locate(position, axis.size);
+    inside = point.inside();
+    low = point.cell;
+    high = low + (position >= 0 && low < axis.size - 1);
+    fraction = point.fraction;
+    place = (bin + (sample + 0.5f) / axis.samples) / bins;
+  }
+
+  template <class Sum>
+  TF_ROI_SHARED Sum Blend(Sum at_low, Sum at_high) const {
+    return fraction == 0 ? at_low : at_low + fraction * (at_high - at_low);
+  }
 };
 
 // Adds one point's gradient along `axis`, from its differences along that axis
@@ -66,9 +84,7 @@ TF_ROI_SHARED void AddSlope(const Slope& axis, const Slope& other, Sum at_low,
                             Sum at_high, Sum share,
                             AxisGradient<Sum>* gradient) {
   if (axis.high == axis.low) return;
-  const Sum slope = other.fraction == 0
-                        ? at_low
-                        : at_low + other.fraction * (at_high - at_low);
+  const Sum slope = other.Blend(at_low, at_high);
   gradient->start += slope * share;
   gradient->length += slope * share * axis.place;
 }
@@ -101,6 +117,54 @@ TF_ROI_SHARED void AddPointsGradient(const Plan& plan, const Box& box,
   }
 }
 
+// The same in a volume, where a sample lies between two slices.
+template <class Sum, class Dot>
+TF_ROI_SHARED void AddVolumeGradient(const Plan& plan, Grid grid,
+                                     const Box& box, int32_t i, int32_t j,
+                                     Dot dot, BoxGradient<Sum>* gradient) {
+  const auto for_each = [&](const Axis& axis, int32_t bin, int32_t bins,
+                            auto visit) {
+    const Range window = SampleWindow(plan, axis, bin, Range{0, axis.size});
+    TF_ROI_NO_UNROLL
+    for (int32_t sample = window.begin; sample < window.end; ++sample) {
+      const Slope slope = grid == Grid::kPoints
+                              ? Slope(plan.points, axis, bin, bins, sample)
+                              : Slope(axis, bin, bins, sample);
+      if (slope.inside) visit(slope);
+    }
+  };
+  const auto add = [&](const Slope& z, const Slope& y, const Slope& x) {
+    struct Edge {
+      Sum near, far;  // In depth.
+    };
+    const auto at = [&](int32_t row, int32_t column) {
+      return Edge{dot(z.low * box.y.size + row, column),
+                  dot(z.high * box.y.size + row, column)};
+    };
+    const Edge top_left = at(y.low, x.low), top_right = at(y.low, x.high);
+    const Edge bottom_left = at(y.high, x.low);
+    const Edge bottom_right = at(y.high, x.high);
+    const auto rise = [&](Edge from, Edge to) {
+      return z.Blend(to.near - from.near, to.far - from.far);
+    };
+    const auto rise_in_depth = [&](Edge left, Edge right) {
+      return x.Blend(left.far - left.near, right.far - right.near);
+    };
+    const Sum share = 1 / (Sum{box.z.samples} * box.y.samples * box.x.samples);
+    AddSlope(z, y, rise_in_depth(top_left, top_right),
+             rise_in_depth(bottom_left, bottom_right), share, &gradient->z);
+    AddSlope(y, x, rise(top_left, bottom_left), rise(top_right, bottom_right),
+             share, &gradient->y);
+    AddSlope(x, y, rise(top_left, top_right), rise(bottom_left, bottom_right),
+             share, &gradient->x);
+  };
+  for_each(box.z, i / plan.bins_y, plan.bins_z, [&](const Slope& z) {
+    for_each(box.y, i % plan.bins_y, plan.bins_y, [&](const Slope& y) {
+      for_each(box.x, j, plan.bins_x, [&](const Slope& x) { add(z, y, x); });
+    });
+  });
+}
+
 // Calls visit(cell, share, place) for each part of a bin that has the slope
 // from `cell` to the next: its share of the bin, and its place from 0 to 1
 // along the box. With Grid::kAreas one of the two may be off the map.
@@ -108,13 +172,6 @@ template <class Sum, class Visit>
 TF_ROI_SHARED void ForEachSlope(const Plan& plan, Grid grid, const Axis& axis,
                                 int32_t bin, int32_t bins, Visit visit) {
   if (axis.samples == 0) return;
-  if (grid ==
-      Grid::kPoints) {  // In depth, where a bin is one point that is cut.
-    const Slope point(plan.points, axis, bin, bins, 0);
-    if (point.inside && point.high > point.low)
-      visit(point.low, Sum{1}, Sum{point.place});
-    return;
-  }
   if (grid == Grid::kAreas) {
     const Interval ends = SampleExtent(grid, axis, {bin, bin + 1});
     const Area<Sum> area(ends.low, ends.high);
@@ -177,11 +234,14 @@ TF_ROI_SHARED Sum Weigh(const Plan& plan, Grid grid, const Axis& axis,
   return sum;
 }
 
-// AddBinGradient along y and x, within a slice.
+// Adds the gradient of the bin in row i and column j. dot(y, x) is the upstream
+// gradient times the cell in that row and column, and total() the upstream
+// gradient alone, both summed over channels.
 template <class Sum, class Dot, class Total>
-TF_ROI_SHARED void AddPlaneGradient(const Plan& plan, Grid grid, const Box& box,
-                                    int32_t i, int32_t j, Dot dot, Total total,
-                                    BoxGradient<Sum>* gradient) {
+TF_ROI_SHARED void AddBinGradient(const Plan& plan, Grid grid, bool volume,
+                                  const Box& box, int32_t i, int32_t j, Dot dot,
+                                  Total total, BoxGradient<Sum>* gradient) {
+  if (volume) return AddVolumeGradient(plan, grid, box, i, j, dot, gradient);
   if (grid == Grid::kPoints) {
     return AddPointsGradient(plan, box, i, j, dot, total, gradient);
   }
@@ -197,40 +257,16 @@ TF_ROI_SHARED void AddPlaneGradient(const Plan& plan, Grid grid, const Box& box,
   AddAxisGradient(plan, grid, box.x, j, plan.bins_x, column, &gradient->x);
 }
 
-// Adds the gradient of the bin in row i and column j. dot(y, x) is the upstream
-// gradient times the cell in that row and column, and total() the upstream
-// gradient alone, both summed over channels.
-template <class Sum, class Dot, class Total>
-TF_ROI_SHARED void AddBinGradient(const Plan& plan, Grid grid, const Box& box,
-                                  int32_t i, int32_t j, Dot dot, Total total,
-                                  BoxGradient<Sum>* gradient) {
-  if (!box.is_volume)
-    return AddPlaneGradient(plan, grid, box, i, j, dot, total, gradient);
-  const int32_t k = i / plan.bins_y, down = i % plan.bins_y;
-  const auto blended = [&](int32_t y, int32_t x) {
-    return Weigh<Sum>(plan, grid, box.z, k,
-                      [&](int32_t z) { return dot(z * box.y.size + y, x); });
-  };
-  AddPlaneGradient(plan, grid, box, down, j, blended, total, gradient);
-  const auto slice = [&](int32_t z) {
-    return Weigh<Sum>(plan, grid, box.y, down, [&](int32_t y) {
-      return Weigh<Sum>(plan, grid, box.x, j,
-                        [&](int32_t x) { return dot(z * box.y.size + y, x); });
-    });
-  };
-  AddAxisGradient(plan, grid, box.z, k, plan.bins_z, slice, &gradient->z);
-}
-
 // Writes a box's row of `grad_boxes`: the transpose of ReadBox.
 template <class Sum>
-TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, int32_t row,
+TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, bool volume, int32_t row,
                                     const Box& box,
                                     const BoxGradient<Sum>& gradient,
                                     float* grad_boxes) {
   float* out = grad_boxes + int64_t{row} * plan.box_columns;
   if (plan.index_source == TF_ROI_INDEX_COLUMN) *out++ = 0;
-  const float* given = Coordinates(plan, Grid::kSamples, box.is_volume, row);
-  const Columns columns(plan, box.is_volume);
+  const float* given = Coordinates(plan, Grid::kSamples, volume, row);
+  const Columns columns(plan, volume);
   // Writes the two numbers of the axis that starts in `column`.
   const auto store = [&](int32_t column, float scale,
                          const AxisGradient<Sum>& axis) {
@@ -254,7 +290,7 @@ TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, int32_t row,
   const Scale scale = plan.scales[box.map];
   store(columns.plane + plan.y_first, scale.x, gradient.x);
   store(columns.plane + !plan.y_first, scale.y, gradient.y);
-  if (box.is_volume) store(columns.z, plan.scale_z, gradient.z);
+  if (volume) store(columns.z, plan.scale_z, gradient.z);
 }
 
 }  // namespace tf_roi

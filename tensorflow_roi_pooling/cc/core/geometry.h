@@ -44,8 +44,7 @@ struct Box {
   int32_t image;
   int32_t map;
   Border border;  // For Grid::kPoints.
-  bool is_volume;
-  Axis z;  // In a volume.
+  Axis z;         // In a volume.
 };
 
 struct Corners {
@@ -297,7 +296,6 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row,
   const float z1 = volume ? source[columns.z] : 0.0f;
   const float z2 = volume ? source[columns.z + columns.apart] : 0.0f;
   Box box{};
-  box.is_volume = volume;
   box.image = ReadImage(plan, row);
   if (box.image < 0) return box;
   if (!(IsFinite(v[0]) && IsFinite(v[1]) && IsFinite(v[2]) && IsFinite(v[3]) &&

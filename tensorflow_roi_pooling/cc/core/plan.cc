@@ -376,7 +376,8 @@ int MakePlan(const TfRoiProblem& problem, const Reporter& reporter,
   plan->bins_z = plan->is_volume ? options.output_depth : 1;
   plan->bins_y = options.output_height;
   plan->bins_x = options.output_width;
-  plan->sampling_ratio = std::max(options.sampling_ratio, 0);
+  plan->sampling_ratio =
+      method.grid == Grid::kAreas ? 0 : std::max(options.sampling_ratio, 0);
   TF_ROI_RETURN_IF_ERROR(PlanMaps(problem, reporter, plan));
   return PlanBoxes(problem, reporter, plan);
 }

@@ -40,9 +40,8 @@ struct Rect {
   }
 };
 
-TF_ROI_SHARED Rect WholeMap(const Box& box) {
-  return {{0, box.is_volume ? box.z.size * box.y.size : box.y.size},
-          {0, box.x.size}};
+TF_ROI_SHARED Rect WholeMap(const Box& box, bool volume = false) {
+  return {{0, volume ? box.z.size * box.y.size : box.y.size}, {0, box.x.size}};
 }
 
 // The first index in [begin, end) for which `before` is false.
@@ -246,8 +245,9 @@ TF_ROI_SHARED float ShareOnMap(const Plan& plan, const Axis& axis,
 }
 
 // The same for row i of a box's bins.
-TF_ROI_SHARED float RowShareOnMap(const Plan& plan, const Box& box, int32_t i) {
-  if (!box.is_volume) return ShareOnMap(plan, box.y, i);
+TF_ROI_SHARED float RowShareOnMap(const Plan& plan, bool volume, const Box& box,
+                                  int32_t i) {
+  if (!volume) return ShareOnMap(plan, box.y, i);
   return ShareOnMap(plan, box.z, i / plan.bins_y) *
          ShareOnMap(plan, box.y, i % plan.bins_y);
 }
@@ -323,10 +323,10 @@ TF_ROI_SHARED Range SlicesOf(Range rows, int32_t height) {
 
 // ForEachTap for the rows of the map that row i of a box's bins reads.
 template <class Weight, class Visit>
-TF_ROI_SHARED void ForEachRowTap(const Plan& plan, Grid grid, const Box& box,
-                                 int32_t i, Range clip, Visit visit) {
-  if (!box.is_volume)
-    return ForEachTap<Weight>(plan, grid, box.y, i, clip, visit);
+TF_ROI_SHARED void ForEachRowTap(const Plan& plan, Grid grid, bool volume,
+                                 const Box& box, int32_t i, Range clip,
+                                 Visit visit) {
+  if (!volume) return ForEachTap<Weight>(plan, grid, box.y, i, clip, visit);
   if (clip.empty()) return;
   const int32_t height = box.y.size;
   ForEachTap<Weight>(
@@ -483,11 +483,12 @@ TF_ROI_SHARED void ForEachRotatedSample(const Plan& plan, const Box& box,
 // the definition of every op, which the fast kernels only rearrange. A mean is
 // the weighted sum of them all, plus any Extrapolation. A maximum is the
 // greatest of the sums that share a code, and that code is its winner.
-// `maximum` is plan.maximum.
+// `maximum` and `volume` are the plan's.
 template <class Weight, class Visit>
 TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
                                const Box& box, int32_t i, int32_t j,
-                               const Rect& clip, Visit visit) {
+                               const Rect& clip, Visit visit,
+                               bool volume = false) {
   const auto visit_sample = [&](Point y, Point x, Weight share, int32_t code) {
     ForEachCorner<Weight>(y, x, [&](int32_t row, int32_t column, Weight w) {
       if (clip.y.Contains(row) && clip.x.Contains(column)) {
@@ -503,7 +504,7 @@ TF_ROI_SHARED void ForEachCell(const Plan& plan, Grid grid, bool maximum,
     });
   } else if (!maximum) {
     ForEachRowTap<Weight>(
-        plan, grid, box, i, clip.y, [&](int32_t y, Weight wy) {
+        plan, grid, volume, box, i, clip.y, [&](int32_t y, Weight wy) {
           ForEachTap<Weight>(
               plan, grid, box.x, j, clip.x,
               [&](int32_t x, Weight wx) { visit(y, x, wy * wx, kNoWinner); });
@@ -562,7 +563,7 @@ TF_ROI_SHARED Range DepthFootprint(Grid grid, const Box& box, Range bins) {
 // Footprint in rows, which may span slices.
 TF_ROI_SHARED Rect RowFootprint(const Plan& plan, const Box& box,
                                 const Rect& bins) {
-  if (!box.is_volume) return Footprint(plan.grid, box, bins);
+  if (!plan.is_volume) return Footprint(plan.grid, box, bins);
   const Range deep = SlicesOf(bins.y, plan.bins_y);
   const int32_t first = deep.begin * plan.bins_y;
   const Range down = deep.size() == 1

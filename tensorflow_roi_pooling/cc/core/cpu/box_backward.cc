@@ -46,10 +46,11 @@ void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
         loops.widen(upstream, plan.channels, widened.data());
         return std::accumulate(widened.begin(), widened.end(), SumOf<T>{0});
       };
-      AddBinGradient(plan, plan.grid, box, i, j, dot, total, &gradient);
+      AddBinGradient(plan, plan.grid, plan.is_volume, box, i, j, dot, total,
+                     &gradient);
     }
   }
-  StoreBoxGradient(plan, row, box, gradient, call.grad_boxes);
+  StoreBoxGradient(plan, plan.is_volume, row, box, gradient, call.grad_boxes);
 }
 
 }  // namespace

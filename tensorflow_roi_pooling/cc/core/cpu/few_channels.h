@@ -33,7 +33,7 @@ class FewChannelMean {
 
   // Writes the rows `bins` of a box. `output` is the first of them.
   void Pool(const Box& box, Range bins, const T* image, OutputOf<T>* output) {
-    ListRows(box, bins, WholeMap(box).y);
+    ListRows(box, bins, WholeMap(box, plan_.is_volume).y);
     ListColumns(box);
     TabulateByBin();
     std::fill(bin_row_.begin(), bin_row_.end(), Sum{0});
@@ -115,7 +115,7 @@ class FewChannelMean {
 
   // A copy of the row of bins, with the extrapolation value's part added.
   const Sum* Extrapolate(const Box& box, int32_t i) {
-    const float share_y = RowShareOnMap(plan_, box, i);
+    const float share_y = RowShareOnMap(plan_, plan_.is_volume, box, i);
     const Sum* const sums = bin_row();
     for (int64_t n = 0; n < bin_row_size_; ++n) {
       extrapolated_[n] =
@@ -130,7 +130,8 @@ class FewChannelMean {
     row_ends_.assign(1, 0);
     for (int32_t i = bins.begin; i < bins.end; ++i) {
       ForEachRowTap<Sum>(
-          plan_, plan_.grid, box, i, clip, [&](int32_t y, Sum weight) {
+          plan_, plan_.grid, plan_.is_volume, box, i, clip,
+          [&](int32_t y, Sum weight) {
             rows_.push_back({int64_t{y - clip.begin} * line_size_, weight, 0});
           });
       row_ends_.push_back(static_cast<int32_t>(rows_.size()));

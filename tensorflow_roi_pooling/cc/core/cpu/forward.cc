@@ -72,7 +72,7 @@ class ForwardWorker {
   // The row whose band writes bin row i. Any row of the footprint is right;
   // one near the bins' cells is fast.
   int32_t HomeRow(const Box& box, int32_t i, Range rows) const {
-    if (box.is_volume) {
+    if (plan_.is_volume) {
       const auto cell = [](const Axis& axis, int32_t bin) {
         return static_cast<int32_t>(ClampToMap(BinStart(axis, bin), axis.size));
       };
@@ -88,7 +88,7 @@ class ForwardWorker {
 
   void PoolBox(const Band& band, const Member& member) {
     const Box box = ReadBox(plan_, member.box);
-    lister_.SetBox(box, WholeMap(box).y, plan_.channels);
+    lister_.SetBox(box, WholeMap(box, plan_.is_volume).y, plan_.channels);
     const T* map = static_cast<const T*>(call_.maps[band.map]) +
                    plan_.ImageOffset(band.map, band.image);
     const bool narrow = call_.narrow_winners();
@@ -100,7 +100,8 @@ class ForwardWorker {
           first = false;
           partial_.assign(
               plan_.output_channels,
-              Extrapolation<Sum>(plan_, RowShareOnMap(plan_, box, i),
+              Extrapolation<Sum>(plan_,
+                                 RowShareOnMap(plan_, plan_.is_volume, box, i),
                                  ShareOnMap(plan_, box.x, j)));
         }
         if (!last) {

@@ -94,7 +94,8 @@ class TapLister {
   void ListAxes(int32_t i) {
     rows_.clear();
     ForEachRowTap<Sum>(
-        plan_, plan_.grid, box_, i, clip_.y, [&](int32_t y, Sum weight) {
+        plan_, plan_.grid, plan_.is_volume, box_, i, clip_.y,
+        [&](int32_t y, Sum weight) {
           rows_.push_back({RowOffset(y), plan_.maximum ? 1 : weight,
                            WrappingSum(int64_t{y} * box_.x.size, 0)});
         });

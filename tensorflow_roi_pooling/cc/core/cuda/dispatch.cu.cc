@@ -59,7 +59,7 @@ bool PreferStagedPoolForward(const Call& call) {
 bool PreferFewChannelBackward(const Call& call) {
   const Plan& plan = call.plan;
   return plan.channels <= kFewChannelsMost &&
-         (Outputs(plan) >= kFewChannelLeastOutputs ||
+         ((!plan.is_volume && Outputs(plan) >= kFewChannelLeastOutputs) ||
           plan.batch * plan.cells(0) >= kFewChannelLeastCells);
 }
 
@@ -187,7 +187,7 @@ int Run(const Call& given, const Reporter& reporter) {
             INT32_MAX - (1 << 20),
         "%d crops of %d x %d are too large for one gradient on a GPU. Take "
         "fewer in each call",
-        call.plan.num_boxes, call.plan.bins_y, call.plan.bins_x);
+        call.plan.num_boxes, call.plan.bin_rows(), call.plan.bins_x);
     const int64_t needed = WorkspaceBytes(call.plan, call.dtype);
     TF_ROI_REQUIRE(reporter,
                    call.device.workspace_bytes >= needed &&

@@ -44,6 +44,8 @@ constexpr int32_t kStagedMostBoxesPerImage = 512;
 constexpr int32_t kFewChannelsMost = 4;
 constexpr int32_t kFewChannelLeastOutputs = 400000;
 // Small tiles make too many blocks of a large image, however few the outputs.
+// Only this counts in a volume. With one channel and 32^3 bins, 9.4 million
+// cells take 955 against 2675, and 147000 take 989 against 501.
 constexpr int32_t kFewChannelLeastCells = 1000000;
 
 // One warp's worth. align_c4 in float16 takes 296 against 521.
@@ -80,6 +82,10 @@ constexpr int32_t kLeastIndexedBins = 256;
 // 141 and 173 with 75, 100, 125 and 500; in float16 with covering boxes, 174
 // with 100 and 146 with 125.
 constexpr int32_t kSlotsPerBlockPercent = 125;
+// A volume's bins pile up in depth, which makes its tiles less even. So it gets
+// so many times the slots, and the groups of gather_backward. Clustered, volume
+// takes 530 with 1 and 354 with 2.
+constexpr int32_t kVolumeSpread = 2;
 // Enough for those slots on an H100, which need 27 MB for 256 channels.
 constexpr int32_t kMostPartialBytes = 32 << 20;
 

@@ -35,13 +35,18 @@ class BinList {
                                   const Task& task, const Rect& bins,
                                   Notice notice, Take take) const {
     const auto describe = [&](int32_t row, Overlap* overlap) {
-      const Box box = ReadBox(plan, Rule::kGrid, row);
-      const Rect over = BinsOver(Rule::kGrid, box, bins, task.tile);
+      const Box box = F::ReadBox(plan, row);
+      const Rect over = BinsOver<F>(plan, box, bins, task.tile);
       *overlap = {AxisOverTile::Of(box.y, over.y),
                   AxisOverTile::Of(box.x, over.x), row,
                   uint32_t(over.x.size())};
       if constexpr (kRotated) overlap->rotation = box.rotation;
-      return over.y.size() * over.x.size();
+      int32_t count = over.y.size() * over.x.size();
+      if constexpr (F::kVolume) {
+        overlap->z = DepthOverTile::Of(plan, box.z, task.tile);
+        count *= overlap->z.bins;
+      }
+      return count;
     };
     return lister_.ForEachRound(
         plan, schedule, task, describe, [&](int32_t count, auto item) {
@@ -52,12 +57,26 @@ class BinList {
               const Rect map = WholeMap(plan, Rule::kGrid, tile);
               Box box = {overlap.y.axis(map.y.end), overlap.x.axis(map.x.end)};
               if constexpr (kRotated) box.rotation = overlap.rotation;
-              const int32_t i = overlap.y.first_bin + rank / overlap.columns;
-              const int32_t j = overlap.x.first_bin + rank % overlap.columns;
+              uint32_t place = rank;
+              int32_t k = 0;
+              if constexpr (F::kVolume) {
+                k = overlap.z.first_bin + rank % overlap.z.bins;
+                place = rank / overlap.z.bins;
+              }
+              const int32_t i = overlap.y.first_bin + place / overlap.columns;
+              const int32_t j = overlap.x.first_bin + place % overlap.columns;
               const int32_t entry = first_entry + threadIdx.x;
-              offsets_[entry] = plan.BinOffset(overlap.row, i, j);
+              offsets_[entry] =
+                  plan.BinOffset(overlap.row, k * plan.bins_y + i, j);
               notice(i, j, offsets_[entry]);
-              rules_[entry].Prepare(plan, box, i, j, tile.cells);
+              if constexpr (F::kVolume) {
+                rules_[entry].Prepare(
+                    plan, box, i, j, tile.cells,
+                    overlap.z.template Weight<typename Rule::Sums::Sum>(
+                        plan, tile, k));
+              } else {
+                rules_[entry].Prepare(plan, box, i, j, tile.cells);
+              }
             }
             __syncthreads();
           });
@@ -65,6 +84,7 @@ class BinList {
   }
 
  private:
+  using F = typename Rule::F;
   static constexpr bool kRotated = Rule::kGrid == Grid::kRotatedSamples;
 
   // A box, and the rectangle of its bins over the tile.
@@ -76,7 +96,12 @@ class BinList {
   struct RotatedOverlap : UprightOverlap {
     Rotation rotation;
   };
-  using Overlap = std::conditional_t<kRotated, RotatedOverlap, UprightOverlap>;
+  struct VolumeOverlap : UprightOverlap {
+    DepthOverTile z;
+  };
+  using Overlap = std::conditional_t<
+      kRotated, RotatedOverlap,
+      std::conditional_t<F::kVolume, VolumeOverlap, UprightOverlap>>;
 
   Rule* const rules_;
   int64_t* const offsets_;

@@ -28,12 +28,13 @@ TF_ROI_DEVICE Sum SumOverBlock(Sum value) {
   return value;
 }
 
-template <class T, int N, Grid kGrid>
+template <class T, int N, class F>
 __global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Call call) {
   using Sum = SumOf<T>;
   const Plan& plan = call.plan;
   const int32_t row = blockIdx.x;
-  const Box box = ReadBox(plan, kGrid, row);
+  const Grid grid = F::grid(plan);
+  const Box box = F::ReadBox(plan, row);
   BoxGradient<Sum> gradient;
   if (box.image >= 0) {
     const T* map = static_cast<const T*>(call.maps[box.map]) +
@@ -56,20 +57,23 @@ __global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Call call) {
       };
       const auto dot = [&](int32_t y, int32_t x) {
         const T* cell =
-            map + (int64_t{y} * RowCells(plan, kGrid, box) + x) * plan.channels;
+            map + (int64_t{y} * RowCells(plan, grid, box) + x) * plan.channels;
         return weigh([&](int32_t c) { return Pack<T, N>::Load(cell + c); });
       };
       const auto total = [&] {
         return weigh([](int32_t) { return Pack<T, N>::Filled(1); });
       };
-      AddBinGradient(plan, kGrid, box, i, j, dot, total, &gradient);
+      AddBinGradient(plan, grid, F::kVolume, box, i, j, dot, total, &gradient);
     }
   }
-  const BoxGradient<Sum> total = {
-      {SumOverBlock(gradient.y.start), SumOverBlock(gradient.y.length)},
-      {SumOverBlock(gradient.x.start), SumOverBlock(gradient.x.length)}};
+  const auto add_up = [](const AxisGradient<Sum>& axis) {
+    return AxisGradient<Sum>{SumOverBlock(axis.start),
+                             SumOverBlock(axis.length)};
+  };
+  const BoxGradient<Sum> total = {add_up(gradient.y), add_up(gradient.x),
+                                  F::kVolume ? add_up(gradient.z) : gradient.z};
   if (threadIdx.x == 0 && threadIdx.y == 0) {
-    StoreBoxGradient(plan, row, box, total, call.grad_boxes);
+    StoreBoxGradient(plan, F::kVolume, row, box, total, call.grad_boxes);
   }
 }
 
@@ -87,10 +91,11 @@ cudaError_t BoxBackward(const Call& call) {
     // Each lane repeats its bin's geometry, so it takes at least two packs.
     int32_t lanes = kWarp;
     while (lanes > 1 && 2 * lanes > plan.channels / N) lanes /= 2;
-    return Launch(plan.grid == Grid::kPoints ? BoxKernel<T, N, Grid::kPoints>
-                                             : BoxKernel<T, N, Grid::kSamples>,
-                  {dim3(plan.num_boxes), dim3(lanes, kWarp * kWarps / lanes)},
-                  call);
+    return ForUprightForm(plan, [&](auto form) {
+      return Launch(BoxKernel<T, N, decltype(form)>,
+                    {dim3(plan.num_boxes), dim3(lanes, kWarp * kWarps / lanes)},
+                    call);
+    });
   });
 }
 

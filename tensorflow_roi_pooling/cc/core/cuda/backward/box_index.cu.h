@@ -1,7 +1,7 @@
 // Finds the boxes that may touch a tile, in their order, without sorting.
 //
 // The index is a set of bit masks with a bit for each box: a mask for each
-// value of the two digits of a plane (an image of a map), for each stripe of
+// value of the two digits of a plane (a map's Tile::image), for each stripe of
 // rows and for each stripe of columns. The AND of four masks is a tile's
 // candidates. It may hold false ones, but never misses one.
 
@@ -52,7 +52,7 @@ class BoxIndex {
   // Stripes widen until the index is smaller than the boxes and the output.
   explicit BoxIndex(const Plan& plan)
       : parts_(CeilDiv(plan.num_boxes, BoxBits::kBoxes)) {
-    const int64_t planes = int64_t{plan.batch} * plan.num_maps;
+    const int64_t planes = int64_t{plan.batch} * plan.depth * plan.num_maps;
     first_mask_[1] = std::min<int64_t>(planes, kLowDigit);
     first_mask_[2] =
         first_mask_[1] +
@@ -88,22 +88,28 @@ class BoxIndex {
 
   // A block fills in one part of every mask: a
   // thread reads one box, and then a thread writes one word.
-  TF_ROI_DEVICE void Build(const Plan& plan, Grid grid, int32_t part) const {
+  template <class F>
+  TF_ROI_DEVICE void Build(const Plan& plan, int32_t part) const {
+    const Grid grid = F::grid(plan);
     __shared__ Range masks_of_box[kKeys][BoxBits::kBoxes];
     if (threadIdx.x < BoxBits::kBoxes) {
       const int64_t row = int64_t{part} * BoxBits::kBoxes + threadIdx.x;
       int32_t first[kKeys] = {}, last[kKeys] = {};
       bool reads = false;
       if (row < plan.num_boxes) {
-        const Box box = ReadBox(plan, grid, row);
+        const Box box = F::ReadBox(plan, row);
         const Rect cells =
             box.image < 0 ? Rect{} : Footprint(grid, box, AllBins(plan));
-        reads = !cells.empty();
+        const Range images = ImagesUnder<F>(plan, box);
+        reads = !cells.empty() && !images.empty();
         if (reads) {
-          FindMasks(plan, box.map, box.image, cells.y.begin, cells.x.begin,
+          FindMasks(plan, box.map, images.begin, cells.y.begin, cells.x.begin,
                     first);
-          FindMasks(plan, box.map, box.image, cells.y.end - 1, cells.x.end - 1,
-                    last);
+          FindMasks(plan, box.map, images.begin, cells.y.end - 1,
+                    cells.x.end - 1, last);
+          // A volume's digits run on past their last value, and so wrap around.
+          last[0] += images.size() - 1;
+          last[1] += (images.end - 1) / kLowDigit - images.begin / kLowDigit;
         }
       }
       TF_ROI_UNROLL(key, kKeys)
@@ -118,9 +124,15 @@ class BoxIndex {
       int32_t key = 0;
       TF_ROI_UNROLL(k, kKeys - 1) key += mask >= first_mask_[k + 1];
       uint32_t bits = 0;
-      TF_ROI_UNROLL(bit, 32)
-        bits |= uint32_t{masks_of_box[key][word * 32 + bit].Contains(mask)}
+      const int32_t wrapped = mask + (key == 0   ? kLowDigit
+                                      : key == 1 ? kHighDigit
+                                                 : 0);
+      TF_ROI_UNROLL(bit, 32) {
+        const Range masks = masks_of_box[key][word * 32 + bit];
+        bits |= uint32_t{masks.Contains(mask) ||
+                         (F::kVolume && masks.Contains(wrapped))}
                 << bit;
+      }
       Mask(mask)[part * BoxBits::kWords + word] = bits;
     }
   }

@@ -5,6 +5,8 @@
 // those that lie between the same four cells. Lanes that have the same four
 // then add up their sums, in a fixed order, and one of them adds the totals to
 // the tile. So a sample costs about the same wherever it lies.
+//
+// In a volume a box has such runs for each bin in depth that reads the slice.
 
 #include "tensorflow_roi_pooling/cc/core/cuda/backward/item_lister.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/backward/write_tile.cu.h"
@@ -38,7 +40,7 @@ struct SampledAxis : AxisOverTile {
 
   // Finds the bin and the sample at a place. The sample's cell counts from the
   // one before the tile, and is outside if the sample misses the tile.
-  template <Grid kGrid, bool kOneSample>
+  template <class F, bool kOneSample>
   TF_ROI_DEVICE Point Find(const Plan& plan, int32_t size, Range cells,
                            uint32_t place, int32_t* bin) const {
     const Axis whole = {start, bin_size, kOneSample ? 1.0f : samples, size};
@@ -48,7 +50,7 @@ struct SampledAxis : AxisOverTile {
         kOneSample ? Range{0, 1} : SampleWindow(plan, whole, *bin, cells);
     const int32_t sample =
         window.begin + (kOneSample ? 0 : place - steps * per_bin);
-    const Point point = LocateSample(plan, kGrid, whole, *bin, sample);
+    const Point point = LocateSample(plan, F::grid(plan), whole, *bin, sample);
     const int32_t cell = point.cell - cells.begin + 1;
     return {place < places && sample < window.end && point.inside() &&
                     uint32_t(cell) <= kSide
@@ -58,11 +60,16 @@ struct SampledAxis : AxisOverTile {
   }
 };
 
-struct Overlap {
+struct PlaneOverlap {
   SampledAxis y, x;
   int32_t row;
   float share;  // Of its bin, that a sample has.
 };
+struct VolumeOverlap : PlaneOverlap {
+  DepthOverTile z;
+};
+template <class F>
+using Overlap = std::conditional_t<F::kVolume, VolumeOverlap, PlaneOverlap>;
 
 // The lanes whose key, of at most 9 bits, equals this lane's.
 TF_ROI_DEVICE uint32_t LanesWithKey(uint32_t key) {
@@ -151,22 +158,31 @@ class SharedTile {
 };
 
 // The whole warp calls this. A lane that `has_run` adds that run of samples.
-template <class T, int N, Grid kGrid, bool kOneSample>
+template <class T, int N, class F, bool kOneSample>
 TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
-                           bool has_run, const Overlap& overlap, uint32_t run,
-                           const SharedTile<SumOf<T>, N>& sums) {
+                           bool has_run, const Overlap<F>& overlap,
+                           uint32_t run, const SharedTile<SumOf<T>, N>& sums) {
   using Sum = SumOf<T>;
   const Plan& plan = call.plan;
-  int32_t i, j;
-  const Rect map = WholeMap(plan, kGrid, tile);
-  const Point x = overlap.x.Find<kGrid, kOneSample>(
+  int32_t i, j, first_row = 0;
+  Sum deep = 1;
+  if constexpr (F::kVolume) {
+    const int32_t k = overlap.z.first_bin + run % overlap.z.bins;
+    run /= overlap.z.bins;
+    first_row = k * plan.bins_y;
+    deep = overlap.z.template Weight<Sum>(plan, tile, k);
+    has_run &= deep != 0;
+  }
+  const Rect map = WholeMap(plan, F::kGrid, tile);
+  const Point x = overlap.x.template Find<F, kOneSample>(
       plan, map.x.end, tile.cells.x, run % overlap.x.places, &j);
   const T* const column = static_cast<const T*>(call.grad_output) +
-                          plan.BinOffset(overlap.row, 0, j) + slice.first;
+                          plan.BinOffset(overlap.row, first_row, j) +
+                          slice.first;
   Point ys[kRun];
   Pack<T, 1> gradients[kRun][N] = {};
   TF_ROI_UNROLL(k, kRun) {
-    ys[k] = overlap.y.Find<kGrid, kOneSample>(
+    ys[k] = overlap.y.template Find<F, kOneSample>(
         plan, map.y.end, tile.cells.y, run / overlap.x.places * kRun + k, &i);
     if (!has_run || !x.inside()) ys[k].cell = -1;
     const T* const bin = column + int64_t{i * plan.bins_x} * plan.channels;
@@ -176,9 +192,10 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
     }
   }
   // A float64 gradient needs more digits than the overlap keeps.
-  const Sum share = sizeof(Sum) == 4
-                        ? overlap.share
-                        : 1 / (Sum{overlap.y.samples} * overlap.x.samples);
+  const Sum share =
+      deep * (sizeof(Sum) == 4
+                  ? overlap.share
+                  : 1 / (Sum{overlap.y.samples} * overlap.x.samples));
   Sum rows[2][N] = {};
   TF_ROI_UNROLL(k, kRun) {
     const Point y = ys[k];
@@ -199,7 +216,7 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
   }
 }
 
-template <class T, int N, Grid kGrid, bool kOneSample>
+template <class T, int N, class F, bool kOneSample>
 __global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
     FewChannelKernel(const Call call, const Schedule schedule) {
   using Sums = SharedTile<SumOf<T>, N>;
@@ -211,20 +228,25 @@ __global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
   const Slice slice = {int32_t(task.slice) * N,
                        Min<int32_t>(plan.channels - task.slice * N, N)};
   const Sums sums(shared);
-  const auto describe = [&](int32_t row, Overlap* overlap) {
-    const Box box = ReadBox(plan, kGrid, row);
-    const Rect bins = BinsOver(kGrid, box, AllBins(plan), tile);
+  const auto describe = [&](int32_t row, Overlap<F>* overlap) {
+    const Box box = F::ReadBox(plan, row);
+    const Rect bins = BinsOver<F>(plan, box, AllBins(plan), tile);
     const auto y = SampledAxis::Of(plan, box.y, bins.y, tile.cells.y);
     const auto x = SampledAxis::Of(plan, box.x, bins.x, tile.cells.x);
     *overlap = {y, x, row, 1 / y.samples / x.samples};
-    return CeilDiv<uint32_t>(y.places, kRun) * x.places;
+    uint32_t runs = CeilDiv<uint32_t>(y.places, kRun) * x.places;
+    if constexpr (F::kVolume) {
+      overlap->z = DepthOverTile::Of(plan, box.z, tile);
+      runs *= overlap->z.bins;
+    }
+    return runs;
   };
-  const ItemLister<Overlap> lister(AddBytes(shared, Sums::kBytes), kWarp);
+  const ItemLister<Overlap<F>> lister(AddBytes(shared, Sums::kBytes), kWarp);
   const bool done = lister.ForEachRound(
       plan, schedule, task, describe, [&](int32_t count, auto item) {
         const auto [overlap, run] = item(Min<int32_t>(threadIdx.x, count - 1));
-        AddRuns<T, N, kGrid, kOneSample>(call, tile, slice, threadIdx.x < count,
-                                         overlap, run, sums);
+        AddRuns<T, N, F, kOneSample>(call, tile, slice, threadIdx.x < count,
+                                     overlap, run, sums);
         __syncwarp();
       });
   if (!done) return;
@@ -234,39 +256,46 @@ __global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
   writer.Finish();
 }
 
+template <class T, class F, bool kOneSample>
+cudaError_t LaunchFewChannels(const Call& call) {
+  constexpr int N = 3;  // Those of an image.
+  TaskShape task = {kSide};
+  task.slices = CeilDiv(call.plan.channels, N);
+  task.slice_channels = N;
+  task.threads = kWarp;
+  task.shared_bytes =
+      SharedTile<SumOf<T>, N>::kBytes + ItemLister<Overlap<F>>::Bytes(kWarp);
+  task.threads_per_processor = kWarpsPerProcessor * kWarp;
+  task.unit = WorkUnit::kSample;
+  task.least_piece_work = kLeastPieceSamples;
+  return Schedule(call, task).Run(FewChannelKernel<T, N, F, kOneSample>, call);
+}
+
 }  // namespace
 
 bool CanRunFewChannelBackward(const Call& call) {
   const Plan& plan = call.plan;
   // A warp counts the samples of 32 boxes in 31 bits. Adaptive samples lie over
   // half a cell apart, unless there is one to a bin.
+  const auto places = [&](int64_t bins) {
+    return plan.sampling_ratio > 0 ? bins * plan.sampling_ratio
+                                   : bins + 3 * MaxSamplesAcross(kSide);
+  };
   return IsPlainSampledMean(plan) &&
          (plan.grid == Grid::kSamples || plan.sampling_ratio == 1) &&
-         int64_t{plan.bins()} * plan.sampling_ratio * plan.sampling_ratio <=
-             1 << 25;
+         plan.bins_z * places(plan.bins_y) * places(plan.bins_x) <= 1 << 25;
 }
 
 cudaError_t FewChannelBackward(const Call& call) {
   const Plan& plan = call.plan;
   return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
-    constexpr int N = 3;  // Those of an image.
-    TaskShape task = {kSide};
-    task.slices = CeilDiv(plan.channels, N);
-    task.slice_channels = N;
-    task.threads = kWarp;
-    task.shared_bytes =
-        SharedTile<SumOf<T>, N>::kBytes + ItemLister<Overlap>::Bytes(kWarp);
-    task.threads_per_processor = kWarpsPerProcessor * kWarp;
-    task.unit = WorkUnit::kSample;
-    task.least_piece_work = kLeastPieceSamples;
-    return Schedule(call, task)
-        .Run(plan.grid == Grid::kPoints
-                 ? FewChannelKernel<T, N, Grid::kPoints, true>
-             : plan.sampling_ratio == 1
-                 ? FewChannelKernel<T, N, Grid::kSamples, true>
-                 : FewChannelKernel<T, N, Grid::kSamples, false>,
-             call);
+    if (plan.is_volume) return LaunchFewChannels<T, VolumeForm, false>(call);
+    if (plan.grid == Grid::kPoints)
+      return LaunchFewChannels<T, Form<Grid::kPoints>, true>(call);
+    return plan.sampling_ratio == 1
+               ? LaunchFewChannels<T, Form<Grid::kSamples>, true>(call)
+               : LaunchFewChannels<T, Form<Grid::kSamples>, false>(call);
   });
 }
 

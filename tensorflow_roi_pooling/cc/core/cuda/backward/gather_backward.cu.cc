@@ -63,7 +63,8 @@ Groups ChooseGroups(const Call& call, int32_t packs) {
     return {lanes, 4 * kWarp / lanes};
   }
   const int64_t tile_threads =
-      CeilDiv<int64_t>(call.gpu.processors * kGatherThreadsPerProcessor,
+      CeilDiv<int64_t>(call.gpu.processors * kGatherThreadsPerProcessor *
+                           (plan.is_volume ? kVolumeSpread : 1),
                        Tiling(plan, kTileSide).count());
   if (packs <= kWarp / kGatherMostGroups) {
     // Here the work is in listing the bins, which needs more than a warp.
@@ -126,12 +127,11 @@ template <class T, int N, bool kPacked>
 cudaError_t GatherChannels(const Call& call) {
   using Sum = SumOf<T>;
   const Plan& plan = call.plan;
-  if (plan.grid == Grid::kPoints)
-    return Gather<T, kPacked, MeanRule<Sum, N, Grid::kPoints>>(call);
-  if (plan.grid == Grid::kRotatedSamples)
-    return Gather<T, kPacked, MeanRule<Sum, N, Grid::kRotatedSamples>>(call);
-  if (!plan.maximum)
-    return Gather<T, kPacked, MeanRule<Sum, N, Grid::kSamples>>(call);
+  if (!plan.maximum) {
+    return ForBilinearForm(plan, [&](auto form) {
+      return Gather<T, kPacked, MeanRule<Sum, N, decltype(form)>>(call);
+    });
+  }
   if (plan.grid == Grid::kSamples)
     return Gather<T, kPacked, SampleMaxRule<Sum, N>>(call);
   return call.narrow_winners()
@@ -156,10 +156,10 @@ cudaError_t GatherBackward(const Call& call) {
     constexpr int kFull = kWide<Sum>, kHalf = kFull / 2;
     if (plan.position_sensitive) {
       return plan.grid == Grid::kCells
-                 ? Gather<T, false, MeanRule<Sum, kHalf, Grid::kCells>, true>(
-                       call)
-                 : Gather<T, false, MeanRule<Sum, kHalf, Grid::kSamples>, true>(
-                       call);
+                 ? Gather<T, false, MeanRule<Sum, kHalf, Form<Grid::kCells>>,
+                          true>(call)
+                 : Gather<T, false, MeanRule<Sum, kHalf, Form<Grid::kSamples>>,
+                          true>(call);
     }
     const bool ample = !HasLittleSharedMemory(call);
     if (ample && AllowsWidePacks(call))

@@ -260,9 +260,9 @@ bool HasSparseTiles(const Call& call) {
          int64_t{plan.num_boxes} * plan.bins() <= tiles * kTileCells;
 }
 
-template <class T, Grid kGrid>
+template <class T, class F>
 cudaError_t Multiply(const Call& call) {
-  using Rule = MeanRule<float, kWide<float>, kGrid>;
+  using Rule = MeanRule<float, kWide<float>, F>;
   const Plan& plan = call.plan;
   const int32_t runs = CeilDiv(plan.channels, kWarpChannels);
   // Up to kMaxWarps runs share a list: side by side, or in turn on one warp,
@@ -287,10 +287,8 @@ cudaError_t Multiply(const Call& call) {
 
 template <class T>
 cudaError_t Multiply(const Call& call) {
-  if (call.plan.grid == Grid::kPoints) return Multiply<T, Grid::kPoints>(call);
-  return call.plan.grid == Grid::kSamples
-             ? Multiply<T, Grid::kSamples>(call)
-             : Multiply<T, Grid::kRotatedSamples>(call);
+  return ForBilinearForm(
+      call.plan, [&](auto form) { return Multiply<T, decltype(form)>(call); });
 }
 
 }  // namespace
@@ -302,8 +300,8 @@ bool CanRunProductBackward(const Call& call) {
          call.plan.grid != Grid::kCells && AllowsWidePacks(call) &&
          cudaFuncGetAttributes(
              &compiled,
-             ProductKernel<__half,
-                           MeanRule<float, kWide<float>, Grid::kSamples>>) ==
+             ProductKernel<__half, MeanRule<float, kWide<float>,
+                                            Form<Grid::kSamples>>>) ==
              cudaSuccess &&
          compiled.ptxVersion >= kLeastArchitecture;
 }

@@ -49,6 +49,11 @@ struct SideWeights {
       const Range all = BinCells(axis, {bin, bin + 1});
       count = all.size();
       TF_ROI_UNROLL(k, kTileSide) weights[k] = all.Contains(side.begin + k);
+    } else if (grid == Grid::kAreas) {
+      const Interval ends = SampleExtent(grid, axis, {bin, bin + 1});
+      const Area<Sum> area(ends.low, ends.high);
+      count = 1;
+      TF_ROI_UNROLL(k, kTileSide) weights[k] = area.WeightOf(side.begin + k);
     } else {
       const Range window = SampleWindow(plan, axis, bin, side);
       TF_ROI_NO_UNROLL
@@ -71,17 +76,19 @@ struct SideWeights {
 };
 
 // Any mean: a weight for each cell.
-template <class Sum, int N, Grid kRuleGrid>
+template <class Sum, int N, class RuleForm>
 class MeanRule {
  public:
   using Sums = TileSums<Sum, N, true>;
   using Winner = void;
-  static constexpr Grid kGrid = kRuleGrid;
+  using F = RuleForm;
+  static constexpr Grid kGrid = F::kGrid;
   // The bins whose loads overlap.
   static constexpr int kBatch = 8;
 
+  // In a volume, `deep` is the bin's weight on the tile's slice.
   TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,
-                             int32_t j, const Rect& tile) {
+                             int32_t j, const Rect& tile, Sum deep = 1) {
     uint32_t cells = 0;
     if constexpr (kGrid == Grid::kRotatedSamples) {
       TF_ROI_UNROLL(cell, kTileCells) weights_[cell] = 0;
@@ -92,16 +99,17 @@ class MeanRule {
                          cells |= 1u << cell;
                        });
     } else {
-      const SideWeights<Sum> down(plan, kGrid, box.y, i, tile.y);
-      const SideWeights<Sum> across(plan, kGrid, box.x, j, tile.x);
+      const SideWeights<Sum> down(plan, F::grid(plan), box.y, i, tile.y);
+      const SideWeights<Sum> across(plan, F::grid(plan), box.x, j, tile.x);
       TF_ROI_UNROLL(y, kTileSide) {
         TF_ROI_UNROLL(x, kTileSide) {
-          weights_[y * kTileSide + x] = down.weights[y] * across.weights[x];
+          weights_[y * kTileSide + x] =
+              deep * down.weights[y] * across.weights[x];
         }
         if (down.cells >> y & 1) cells |= across.cells << y * kTileSide;
       }
     }
-    cells_ = cells;
+    cells_ = deep != 0 ? cells : 0;
   }
 
   TF_ROI_DEVICE bool Reaches(uint32_t cell) const { return cells_ >> cell & 1; }
@@ -147,7 +155,8 @@ class alignas(16) CellMaxRule {
  public:
   using Sums = TileSums<Sum, N, false>;
   using Winner = WinnerType;
-  static constexpr Grid kGrid = Grid::kCells;
+  using F = Form<Grid::kCells>;
+  static constexpr Grid kGrid = F::kGrid;
   static constexpr int kBatch = 8;
 
   TF_ROI_DEVICE void Prepare(const Plan&, const Box& box, int32_t i, int32_t j,
@@ -194,7 +203,8 @@ class SampleMaxRule {
  public:
   using Sums = TileSums<Sum, N, false>;
   using Winner = int32_t;
-  static constexpr Grid kGrid = Grid::kSamples;
+  using F = Form<Grid::kSamples>;
+  static constexpr Grid kGrid = F::kGrid;
   static constexpr int kBatch = 1;
 
   TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,

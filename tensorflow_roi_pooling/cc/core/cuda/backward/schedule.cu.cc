@@ -7,10 +7,10 @@
 namespace tf_roi::cuda {
 namespace {
 
-template <Grid kGrid>
+template <class F>
 __global__ void __launch_bounds__(TileWork::kThreads)
     PrepareKernel(const Call call, const Schedule schedule) {
-  schedule.Prepare(call.plan, kGrid);
+  schedule.Prepare<F>(call.plan);
 }
 
 int32_t BlocksAtOnce(const TfRoiGpuLimits& gpu, const TaskShape& shape) {
@@ -59,7 +59,8 @@ Schedule::Schedule(const Call& call, const TaskShape& shape)
   const int64_t slots =
       std::min<int64_t>(
           (bytes - index_.bytes() - work.bytes()) / (sum_bytes + 4),
-          BlocksAtOnce(call.gpu, shape) * kSlotsPerBlockPercent / 100) /
+          BlocksAtOnce(call.gpu, shape) * kSlotsPerBlockPercent *
+              (call.plan.is_volume ? kVolumeSpread : 1) / 100) /
       shape.slices;
   if (slots < 2) return;
   slots_ = slots;
@@ -73,9 +74,9 @@ Schedule::Schedule(const Call& call, const TaskShape& shape)
 
 cudaError_t Schedule::LaunchPreparation(const Call& call) const {
   if (!index_.is_attached()) return cudaSuccess;
-  return ForGrid(call.plan.grid, [&](auto grid) {
+  return ForAnyForm(call.plan, [&](auto form) {
     return Launch(
-        PrepareKernel<decltype(grid)::value>,
+        PrepareKernel<decltype(form)>,
         {dim3(work_.runs() + index_.parts()), dim3(TileWork::kThreads)}, call,
         *this);
   });

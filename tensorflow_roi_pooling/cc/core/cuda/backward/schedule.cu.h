@@ -61,13 +61,14 @@ class Schedule {
   }
 
   // Every thread of the preparing kernel calls this.
-  TF_ROI_DEVICE void Prepare(const Plan& plan, Grid grid) const {
+  template <class F>
+  TF_ROI_DEVICE void Prepare(const Plan& plan) const {
     if (blockIdx.x >= work_.runs())
-      return index_.Build(plan, grid, blockIdx.x - work_.runs());
+      return index_.Build<F>(plan, blockIdx.x - work_.runs());
     for (uint32_t slot = blockIdx.x * blockDim.x + threadIdx.x;
          slot < slots_ * shape_.slices; slot += work_.runs() * blockDim.x)
       arrivals_[slot] = 0;
-    work_.Count(plan, grid, tiling_, shape_.unit, blockIdx.x);
+    work_.Count<F>(plan, tiling_, shape_.unit, blockIdx.x);
   }
 
   // Every thread calls this. The task stays in shared memory, which leaves the

@@ -55,10 +55,13 @@ TF_ROI_DEVICE Range BinsOver(Grid grid, const Axis& axis, Range bins,
       });
 }
 
-// Holds every one of `bins` that reads a cell of the tile.
-TF_ROI_DEVICE Rect BinsOver(Grid grid, const Box& box, const Rect& bins,
+// Holds every one of `bins` that reads a cell of the tile, whatever its depth.
+template <class F>
+TF_ROI_DEVICE Rect BinsOver(const Plan& plan, const Box& box, const Rect& bins,
                             const Tile& tile) {
-  if (box.image != tile.image || box.map != tile.map) return {};
+  const Grid grid = F::grid(plan);
+  const int32_t image = F::kVolume ? tile.image / plan.depth : tile.image;
+  if (box.image != image || box.map != tile.map) return {};
   if (grid != Grid::kRotatedSamples) {
     const bool unbounded = IsUnbounded(grid, box);
     return {BinsOver(grid, box.y, bins.y, tile.cells.y, unbounded),
@@ -88,6 +91,37 @@ struct AxisOverTile {
   }
   TF_ROI_DEVICE Axis axis(int32_t size) const {
     return {start, bin_size, samples, size};
+  }
+};
+
+// The same in a volume's depth: the bins that may read a tile's slice.
+struct DepthOverTile {
+  float start, bin_size, samples;
+  uint16_t first_bin, bins;
+
+  TF_ROI_DEVICE static DepthOverTile Of(const Plan& plan, const Axis& z,
+                                        const Tile& tile) {
+    const Range over = BinsAcross(VolumeForm::grid(plan), z, {0, plan.bins_z},
+                                  Reach(SliceOf(plan, tile)));
+    return {z.start, z.bin_size, z.samples, uint16_t(over.begin),
+            uint16_t(over.size())};
+  }
+
+  // That of bin k on the slice.
+  template <class Sum>
+  TF_ROI_DEVICE Sum Weight(const Plan& plan, const Tile& tile,
+                           int32_t k) const {
+    Sum found = 0;
+    ForEachTap<Sum>(
+        plan, VolumeForm::grid(plan), {start, bin_size, samples, plan.depth}, k,
+        SliceOf(plan, tile), [&](int32_t, Sum weight) { found = weight; });
+    return found;
+  }
+
+ private:
+  TF_ROI_DEVICE static Range SliceOf(const Plan& plan, const Tile& tile) {
+    const int32_t z = tile.image % plan.depth;
+    return {z, z + 1};
   }
 };
 

@@ -39,7 +39,8 @@ class TileWork {
   }
 
   // Every thread of a block of kThreads calls this.
-  TF_ROI_DEVICE void Count(const Plan& plan, Grid grid, const Tiling& tiling,
+  template <class F>
+  TF_ROI_DEVICE void Count(const Plan& plan, const Tiling& tiling,
                            WorkUnit unit, uint32_t run) const {
     __shared__ uint32_t marks[kRunTiles + 1];
     if (threadIdx.x <= kRunTiles) marks[threadIdx.x] = 0;
@@ -48,8 +49,10 @@ class TileWork {
     const Tile to =
         tiling.Find(plan, Min(first + kRunTiles, tiling.count()) - 1);
     // A run that goes on to the next map wraps around the images.
+    const int32_t depth = F::kVolume ? plan.depth : 1;
     const auto has_image = [&](int32_t image) {
-      return (image >= from.image) + (image <= to.image) + from.map - to.map >
+      return (image >= from.image / depth) + (image <= to.image / depth) +
+                 from.map - to.map >
              1;
     };
     const float most =
@@ -58,15 +61,22 @@ class TileWork {
     TF_ROI_NO_UNROLL
     for (uint32_t row = threadIdx.x; row < plan.num_boxes; row += kThreads) {
       if (!has_image(ReadImage(plan, row))) continue;
-      const Box box = ReadBox(plan, grid, row);
+      const Grid grid = F::grid(plan);
+      const Box box = F::ReadBox(plan, row);
       if (box.image < 0 || box.map > from.map || box.map < to.map) continue;
       const uint32_t work =
-          Min(Estimate(plan, grid, box, tiling.side(), unit), most);
-      tiling.ForEachRow(box, Footprint(grid, box, AllBins(plan)), first,
-                        kRunTiles, [&](Range tiles) {
-                          atomicAdd(marks + tiles.begin, work);
-                          atomicSub(marks + tiles.end, work);
-                        });
+          Min(Estimate<F>(plan, box, tiling.side(), unit), most);
+      const Rect cells = Footprint(grid, box, AllBins(plan));
+      Range images = ImagesUnder<F>(plan, box);
+      if (F::kVolume) images = images.Clip({from.image, to.image + 1});
+      TF_ROI_NO_UNROLL
+      for (int32_t n = 0; n < (F::kVolume ? images.size() : 1); ++n) {
+        tiling.ForEachRow(box.map, images.begin + n, cells, first, kRunTiles,
+                          [&](Range tiles) {
+                            atomicAdd(marks + tiles.begin, work);
+                            atomicSub(marks + tiles.end, work);
+                          });
+      }
     }
     __syncthreads();
     if (threadIdx.x < kWarp) Store(marks, run);
@@ -111,19 +121,21 @@ class TileWork {
   }
 
   // The work on a tile in the middle of the box.
-  TF_ROI_DEVICE static float Estimate(const Plan& plan, Grid grid,
-                                      const Box& box, int32_t side,
-                                      WorkUnit unit) {
+  template <class F>
+  TF_ROI_DEVICE static float Estimate(const Plan& plan, const Box& box,
+                                      int32_t side, WorkUnit unit) {
     if (unit == WorkUnit::kBox) return 1;
     float reach = side + 1;
-    if (grid == Grid::kRotatedSamples)
+    if (F::kGrid == Grid::kRotatedSamples)
       reach *= fabsf(box.rotation.cos) + fabsf(box.rotation.sin);
-    const auto along = [&](const Axis& axis, int32_t bins) {
+    const auto along = [&](const Axis& axis, int32_t bins, float reach) {
       const float per_bin = unit == WorkUnit::kSample ? axis.samples : 1;
       return Min(__fdividef(reach * per_bin, fabsf(axis.bin_size)) + 1,
                  bins * per_bin);
     };
-    return along(box.y, plan.bins_y) * along(box.x, plan.bins_x);
+    const float deep = F::kVolume ? along(box.z, plan.bins_z, 2) : 1;
+    return deep * along(box.y, plan.bins_y, reach) *
+           along(box.x, plan.bins_x, reach);
   }
 
   TF_ROI_DEVICE void Store(const uint32_t* marks, uint32_t run) const {

@@ -3,6 +3,7 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_TILES_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_TILES_CU_H_
 
+#include "tensorflow_roi_pooling/cc/core/cuda/common/form.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/pack.cu.h"
 #include "tensorflow_roi_pooling/cc/core/sampling.h"
 
@@ -13,9 +14,19 @@ constexpr int kTileSide = 4;
 constexpr int kTileCells = kTileSide * kTileSide;
 
 struct Tile {
-  int32_t map, image;
+  int32_t map;
+  int32_t image;  // Each slice of a volume counts as one, as in SliceOffset.
   Rect cells;
 };
+
+// The values of Tile::image that a box may read.
+template <class F>
+TF_ROI_DEVICE Range ImagesUnder(const Plan& plan, const Box& box) {
+  if (!F::kVolume) return {box.image, box.image + 1};
+  const Range slices = DepthFootprint(F::grid(plan), box, {0, plan.bins_z});
+  const int32_t first = box.image * plan.depth;
+  return {first + slices.begin, first + slices.end};
+}
 
 // Numbers the tiles, coarsest map first: its tiles have the most bins, and so
 // should not be left for last.
@@ -29,8 +40,8 @@ class Tiling {
       down_[map] = Divisor(CeilDiv(plan.heights[map], side));
       across_[map] = Divisor(CeilDiv(plan.widths[map], side));
       first_[map] = count_;
-      count_ +=
-          uint64_t{down_[map].value()} * across_[map].value() * plan.batch;
+      count_ += uint64_t{down_[map].value()} * across_[map].value() *
+                plan.batch * plan.depth;
     }
   }
 
@@ -50,25 +61,24 @@ class Tiling {
              {x, Min(x + side(), plan.widths[map])}}};
   }
 
-  // Calls visit(tiles) for each row of tiles under `cells` of a box's image, as
+  // Calls visit(tiles) for each row of tiles under `cells` of an image, as
   // far as they are among the `count` from `first` on, and counted from there.
   template <class Visit>
-  TF_ROI_DEVICE void ForEachRow(const Box& box, const Rect& cells,
+  TF_ROI_DEVICE void ForEachRow(int32_t map, int32_t image, const Rect& cells,
                                 uint64_t first, int32_t count,
                                 Visit visit) const {
     if (cells.empty()) return;
-    const int64_t across = across_[box.map].value();
+    const int64_t across = across_[map].value();
     const int32_t left = cells.x.begin >> shift_;
     const int32_t width = ((cells.x.end - 1) >> shift_) + 1 - left;
     const int64_t top_row =
-        first_[box.map] + int64_t{box.image} * down_[box.map].value() * across -
-        first;
+        first_[map] + int64_t{image} * down_[map].value() * across - first;
     int64_t begin = top_row + (cells.y.begin >> shift_) * across + left;
     const int64_t end = Min<int64_t>(
         top_row + (((cells.y.end - 1) >> shift_) + 1) * across, count);
     if (end <= 0) return;
     if (begin + width <= 0)
-      begin += (across_[box.map].Divide(-begin - width).quotient + 1) * across;
+      begin += (across_[map].Divide(-begin - width).quotient + 1) * across;
     TF_ROI_NO_UNROLL
     for (; begin < end; begin += across) {
       visit(Range{int32_t(Max<int64_t>(begin, 0)),

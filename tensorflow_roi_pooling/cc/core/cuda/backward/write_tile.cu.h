@@ -81,7 +81,7 @@ class TileWriter {
     const Tile& tile = task_.tile;
     const int64_t row_step = int64_t{plan.widths[tile.map]} * plan.channels;
     T* const image = static_cast<T*>(call_.grad_maps[tile.map]) +
-                     plan.ImageOffset(tile.map, tile.image);
+                     plan.SliceOffset(tile.map, tile.image);
     return {image + tile.cells.y.begin * row_step +
                 int64_t{tile.cells.x.begin} * plan.channels + slice_.first,
             row_step, plan.channels, plan.channel_step()};

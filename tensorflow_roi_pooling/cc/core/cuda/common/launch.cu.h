@@ -5,6 +5,7 @@
 
 #include <cuda_runtime.h>
 
+#include "tensorflow_roi_pooling/cc/core/cuda/common/form.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/pack.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/tuning.h"
 
@@ -79,24 +80,6 @@ cudaError_t ForPack(const Call& call, bool wide, Run run) {
     using T = typename decltype(type)::type;
     return wide ? run(PackType<T, kWide<T>>{}) : run(PackType<T, 1>{});
   });
-}
-
-template <Grid kGrid>
-using GridConstant = std::integral_constant<Grid, kGrid>;
-
-// Returns run(GridConstant<grid>{}).
-template <class Run>
-cudaError_t ForGrid(Grid grid, Run run) {
-  switch (grid) {
-    case Grid::kCells:
-      return run(GridConstant<Grid::kCells>{});
-    case Grid::kSamples:
-      return run(GridConstant<Grid::kSamples>{});
-    case Grid::kRotatedSamples:
-      return run(GridConstant<Grid::kRotatedSamples>{});
-    default:
-      return run(GridConstant<Grid::kPoints>{});
-  }
 }
 
 }  // namespace tf_roi::cuda

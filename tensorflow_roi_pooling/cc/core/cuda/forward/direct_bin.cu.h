@@ -8,7 +8,7 @@
 
 namespace tf_roi::cuda {
 
-template <class T, int N>
+template <class T, int N, bool kVolume = false>
 class DirectBin {
  public:
   using Sum = SumOf<T>;
@@ -28,14 +28,17 @@ class DirectBin {
   TF_ROI_DEVICE Pack<OutputOf<T>, N> Mean() const {
     Sum sums[N] = {};
     if (grid_ == Grid::kPoints && Extrapolates(plan_)) {
-      const Sum rest = Extrapolation<Sum>(plan_, ShareOnMap(plan_, box_.y, i_),
-                                          ShareOnMap(plan_, box_.x, j_));
+      const Sum rest =
+          Extrapolation<Sum>(plan_, RowShareOnMap(plan_, kVolume, box_, i_),
+                             ShareOnMap(plan_, box_.x, j_));
       TF_ROI_UNROLL(n, N) sums[n] = rest;
     }
-    ForEachCell<Sum>(plan_, grid_, false, box_, i_, j_, WholeMap(box_),
-                     [&](int32_t y, int32_t x, Sum weight, int32_t) {
-                       Add(y, x, weight, sums);
-                     });
+    ForEachCell<Sum>(
+        plan_, grid_, false, box_, i_, j_, WholeMap(box_, kVolume),
+        [&](int32_t y, int32_t x, Sum weight, int32_t) {
+          Add(y, x, weight, sums);
+        },
+        kVolume);
     return Pack<OutputOf<T>, N>::Of(sums);
   }
 

@@ -13,13 +13,13 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <class T, int N, Grid kGrid>
+template <class T, int N, class F>
 __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
   const Plan& plan = call.plan;
   const int32_t row = blockIdx.x;
   __shared__ Box shared_box;
   if (threadIdx.x == 0 && threadIdx.y == 0) {
-    shared_box = ReadBox(plan, kGrid, row);
+    shared_box = F::ReadBox(plan, row);
   }
   __syncthreads();
   const Box box = shared_box;
@@ -37,9 +37,10 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
       int32_t codes[N];
       TF_ROI_UNROLL(n, N) codes[n] = kNoWinner;
       if (box.image >= 0) {
-        const DirectBin<T, N> direct(call, kGrid, box, i, j, c);
-        if constexpr (kGrid == Grid::kRotatedSamples ||
-                      kGrid == Grid::kPoints) {
+        const DirectBin<T, N, F::kVolume> direct(call, F::grid(plan), box, i, j,
+                                                 c);
+        if constexpr (F::kVolume || (F::kGrid != Grid::kCells &&
+                                     F::kGrid != Grid::kSamples)) {
           result = direct.Mean();
         } else if (!plan.maximum) {
           result = direct.Mean();
@@ -56,7 +57,7 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
   }
 }
 
-template <class T, int N, Grid kGrid>
+template <class T, int N, class F>
 cudaError_t LaunchDirect(const Call& call) {
   const Plan& plan = call.plan;
   const int32_t lanes = std::min(plan.output_channels / N, kThreads);
@@ -64,7 +65,7 @@ cudaError_t LaunchDirect(const Call& call) {
   Shape shape;
   shape.block = dim3(lanes, CeilDiv(plan.bins(), groups));
   shape.grid = dim3(plan.num_boxes, std::min<int64_t>(groups, kMaxGridY));
-  return Launch(DirectKernel<T, N, kGrid>, shape, call);
+  return Launch(DirectKernel<T, N, F>, shape, call);
 }
 
 }  // namespace
@@ -76,11 +77,13 @@ bool CanRunDirectForward(const Call& call) {
 
 cudaError_t DirectForward(const Call& call) {
   if (call.dtype == TF_ROI_UINT8)
-    return LaunchDirect<uint8_t, 1, Grid::kPoints>(call);
+    return call.plan.is_volume
+               ? LaunchDirect<uint8_t, 1, VolumeForm>(call)
+               : LaunchDirect<uint8_t, 1, Form<Grid::kPoints>>(call);
   return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
-    return ForGrid(call.plan.grid, [&](auto grid) {
+    return ForAnyForm(call.plan, [&](auto form) {
       return LaunchDirect<typename decltype(pack)::type, decltype(pack)::size,
-                          decltype(grid)::value>(call);
+                          decltype(form)>(call);
     });
   });
 }

@@ -131,12 +131,12 @@ struct RunningSum {
   }
 };
 
-template <class T, int N>
+template <class T, int N, Grid kGrid>
 __global__ void __launch_bounds__(kMaxThreads)
     MeanKernel(const Call call, const Capacity capacity) {
   using Sum = SumOf<T>;
   const Plan& plan = call.plan;
-  BinShare<T, N> bin(plan, Grid::kSamples);
+  BinShare<T, N> bin(plan, kGrid);
   // A weight for each row of cells, then for each column of each bin.
   extern __shared__ uint4 shared[];
   Sum* const row_weights = reinterpret_cast<Sum*>(shared);
@@ -156,7 +156,7 @@ __global__ void __launch_bounds__(kMaxThreads)
       TF_ROI_NO_UNROLL
       for (int32_t n = 0; n < cells.size(); n += kLoads)
         reinterpret_cast<Pack<Sum, kLoads>&>(weights[n]) = {};
-      ForEachTap<Sum>(plan, Grid::kSamples, axis, is_y ? bin.i : bin.j, cells,
+      ForEachTap<Sum>(plan, kGrid, axis, is_y ? bin.i : bin.j, cells,
                       [&](int32_t cell, Sum weight) {
                         weights[cell - cells.begin] = weight;
                       });
@@ -179,8 +179,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   if (!bin.Merge(total)) return;
   (bin.box.image < 0 ? Pack<T, N>::Filled(FillValue(bin.box))
    : fits ? Pack<T, N>::Of(total.sums)
-          : DirectBin<T, N>(call, Grid::kSamples, bin.box, bin.i, bin.j,
-                            bin.channel)
+          : DirectBin<T, N>(call, kGrid, bin.box, bin.i, bin.j, bin.channel)
                 .Mean())
       .Store(static_cast<T*>(call.output) + bin.offset);
 }
@@ -200,7 +199,10 @@ int32_t CellsInBin(const Plan& plan, const int32_t* sizes, int32_t bins,
 bool CanRunLargeBinForward(const Call& call) {
   const Plan& plan = call.plan;
   return call.pass == Pass::kForward && !plan.position_sensitive &&
-         plan.grid == (plan.maximum ? Grid::kCells : Grid::kSamples) &&
+         !plan.is_volume &&
+         (plan.maximum
+              ? plan.grid == Grid::kCells
+              : plan.grid == Grid::kSamples || plan.grid == Grid::kAreas) &&
          HasSmallImages(call) && plan.channels <= kMaxGridY &&
          int64_t{plan.num_boxes} * plan.bins() <= kMaxGridX;
 }
@@ -234,7 +236,9 @@ cudaError_t LargeBinForward(const Call& call) {
         CellsInBin(plan, plan.widths, plan.bins_x, kWeightsPerAxis / columns)};
     shape.shared_bytes =
         (capacity.rows + columns * capacity.columns) * sizeof(SumOf<T>);
-    return Launch(MeanKernel<T, N>, shape, call, capacity);
+    return Launch(plan.grid == Grid::kAreas ? MeanKernel<T, N, Grid::kAreas>
+                                            : MeanKernel<T, N, Grid::kSamples>,
+                  shape, call, capacity);
   });
 }
 

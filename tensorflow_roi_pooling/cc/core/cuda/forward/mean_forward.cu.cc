@@ -1,11 +1,14 @@
 // The forward pass of the upright means: average-mode align, on one map or a
-// pyramid, the crops, and the position-sensitive ops.
+// pyramid, the crops, precise pooling, and the position-sensitive ops.
 //
 // A block is a patch of one box's bins, for one slice of the channels: x runs
 // over channels and y over the patch's columns. Its first warp lists each
 // axis's taps in shared memory. Then a thread walks down its column of bins.
 // Blocks go slice by slice, so that L2 holds the cells that overlapping boxes
 // share.
+//
+// In a volume a patch lies in one slice of the output. A column then has taps
+// in every slice that it reads, and the walk is the same.
 //
 // A small call lasts as long as its tallest box. There each patch has a second
 // block, which takes the lower half if the box is tall.
@@ -71,14 +74,18 @@ TF_ROI_DEVICE void PrefetchCells(const Call& call, Grid grid, int32_t row,
   }
 }
 
-template <class T, int N, Grid kGrid>
+template <class T, int N, class F>
 __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
     MeanKernel(const Call call, const Patches patches) {
   const Plan& plan = call.plan;
   __shared__ Tables<SumOf<T>> tables;
-  int32_t row = blockIdx.x, top = 0, left = 0;
+  int32_t row = blockIdx.x, k = 0, top = 0, left = 0;
   if (patches.per_box > 1) {
-    const uint32_t patch = blockIdx.x % patches.per_box;
+    uint32_t patch = blockIdx.x % patches.per_box;
+    if (F::kVolume) {
+      k = patch / patches.per_slice;
+      patch %= patches.per_slice;
+    }
     row = blockIdx.x / patches.per_box;
     top = patch / patches.across * patches.rows;
     left = patch % patches.across * patches.columns;
@@ -86,14 +93,14 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
   const int32_t columns = Min(patches.columns, plan.bins_x - left);
 
   // Only position-sensitive pooling has cells, and it has no wide packs.
-  const Grid grid =
-      N == 1 && kGrid == Grid::kSamples && plan.grid == Grid::kCells
-          ? Grid::kCells
-          : kGrid;
+  const Grid grid = N == 1 && std::is_same_v<F, Form<Grid::kSamples>> &&
+                            plan.grid == Grid::kCells
+                        ? Grid::kCells
+                        : F::grid(plan);
   bool direct = false;
   const uint32_t lane = threadIdx.y * blockDim.x + threadIdx.x;
   if (lane < kWarp) {
-    const Box box = ReadBox(plan, grid, row);
+    const Box box = ReadBox(plan, grid, row, F::kVolume);
     const Range rows =
         ShareRows(box, {top, Min(top + patches.rows, plan.bins_y)});
     if (lane == 0) {
@@ -118,18 +125,24 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
                    (is_x ? 1 : RowCells(plan, grid, box)) * plan.channels *
                        uint32_t{sizeof(T)},
                    tables.taps[is_x] + bin * capacity, capacity);
+      if (F::kVolume && is_x) {
+        count = RepeatInDepth(plan, grid, box.z, k,
+                              plan.SliceOffset(0, 1) * sizeof(T),
+                              tables.taps[1] + bin * capacity, count, capacity);
+      }
       tables.counts[is_x][bin] = count;
       // The walk adds only cells, and so no extrapolation value.
-      direct =
-          count > capacity || (grid == Grid::kPoints && Extrapolates(plan) &&
-                               ShareOnMap(plan, axis, place) != 1);
+      direct = count > capacity ||
+               (grid == Grid::kPoints && Extrapolates(plan) &&
+                (ShareOnMap(plan, axis, place) != 1 ||
+                 (F::kVolume && ShareOnMap(plan, box.z, k) != 1)));
     }
     const int32_t loads = 2 + __any_sync(kAllLanes, is_x && count > 2) +
                           __any_sync(kAllLanes, is_x && count > 3);
     if (lane == 0) tables.loads = loads;
   } else if (patches.prefetch_bytes > 0 && blockIdx.z == 0) {
     PrefetchMap(call, patches, lane - kWarp);
-  } else if (N > 1 && patches.prefetch_cells) {
+  } else if (N > 1 && !F::kVolume && patches.prefetch_cells) {
     PrefetchCells<T, N>(
         call, grid, row,
         {{top, Min(top + patches.rows, plan.bins_y)}, {left, left + columns}},
@@ -144,8 +157,8 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
   const int32_t c = (blockIdx.y * blockDim.x + threadIdx.x) * N;
   if (c >= plan.output_channels) return;
   const int64_t stride = plan.BinOffset(0, 1, 0);
-  T* output =
-      static_cast<T*>(call.output) + plan.BinOffset(row, rows.begin, j) + c;
+  T* output = static_cast<T*>(call.output) +
+              plan.BinOffset(row, k * plan.bins_y + rows.begin, j) + c;
   if (!direct) {
     const T* cells = static_cast<const T*>(call.maps[box.map]) +
                      plan.ImageOffset(box.map, box.image) +
@@ -164,7 +177,9 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
   TF_ROI_NO_UNROLL
   for (int32_t i = rows.begin; i < rows.end; ++i, output += stride) {
     (box.image < 0 ? Pack<T, N>::Filled(FillValue(box))
-                   : DirectBin<T, N>(call, grid, box, i, j, c).Mean())
+                   : DirectBin<T, N, F::kVolume>(call, grid, box,
+                                                 k * plan.bins_y + i, j, c)
+                         .Mean())
         .Store(output);
   }
 }
@@ -180,6 +195,20 @@ int32_t RowsPerPatch(const Call& call, int32_t packs, int32_t most) {
   return EvenPart(plan.bins_y, Min<int64_t>(rows, most));
 }
 
+// A volume's column has the taps of two axes multiplied. Fewer columns leave
+// room for those of a box that covers the map, but a block keeps two warps.
+int32_t ColumnsPerPatch(const Plan& plan, int32_t packs) {
+  if (!plan.is_volume) return EvenPart(plan.bins_x, kPatchSide);
+  const auto taps = [&](int32_t cells, int32_t bins) -> int64_t {
+    return plan.sampling_ratio > 0 ? 2 * plan.sampling_ratio
+                                   : CeilDiv(cells, bins) + 2;
+  };
+  const int32_t fitting = kTaps / (taps(plan.depth, plan.bins_z) *
+                                   taps(plan.widths[0], plan.bins_x));
+  const int32_t least = CeilDiv(2 * kWarp, Min(packs, kMeanLargeMapLanes));
+  return EvenPart(plan.bins_x, Min(Max(fitting, least), kPatchSide));
+}
+
 }  // namespace
 
 bool CanRunMeanForward(const Call& call) {
@@ -187,7 +216,7 @@ bool CanRunMeanForward(const Call& call) {
   return plan.grid != Grid::kRotatedSamples && !plan.maximum &&
          call.dtype != TF_ROI_UINT8 && HasSmallImages(call) &&
          plan.output_channels <= kMaxGridY &&
-         int64_t{plan.num_boxes} * plan.bins_y *
+         int64_t{plan.num_boxes} * plan.bin_rows() *
                  CeilDiv(plan.bins_x, kPatchSide) <=
              kMaxGridX;
 }
@@ -199,7 +228,7 @@ cudaError_t MeanForward(const Call& call) {
     constexpr int N = pack.size;
     const int32_t packs = plan.output_channels / N;
     Patches patches = {};
-    patches.columns = EvenPart(plan.bins_x, kPatchSide);
+    patches.columns = ColumnsPerPatch(plan, packs);
     const int64_t bytes = plan.ImageOffset(0, plan.batch) * sizeof(T);
     const int32_t most_lanes =
         N > 1 && bytes > kMeanSmallMapBytes ? kMeanLargeMapLanes : kWarp;
@@ -209,13 +238,14 @@ cudaError_t MeanForward(const Call& call) {
         CeilDiv(kWarp, patches.columns));
     // With many bins to a box, a patch lies on few cells and reads them all.
     patches.prefetch_cells = N > 1 && bytes > kMeanSmallMapBytes &&
-                             plan.sampling_ratio > 0 &&
+                             plan.sampling_ratio > 0 && !plan.is_volume &&
                              plan.bins() >= kMeanPrefetchLeastBins;
     patches.rows = RowsPerPatch(
         call, packs,
         patches.prefetch_cells ? kMeanPrefetchMostRows : kPatchSide);
     patches.across = CeilDiv(plan.bins_x, patches.columns);
-    patches.per_box = patches.across * CeilDiv(plan.bins_y, patches.rows);
+    patches.per_slice = patches.across * CeilDiv(plan.bins_y, patches.rows);
+    patches.per_box = patches.per_slice * plan.bins_z;
     patches.taps_per_row = kTaps / kTapsAtOnce / patches.rows * kTapsAtOnce;
     patches.taps_per_column =
         kTaps / kTapsAtOnce / patches.columns * kTapsAtOnce;
@@ -236,9 +266,9 @@ cudaError_t MeanForward(const Call& call) {
       patches.prefetch_bytes =
           CeilDiv(lines, std::min(blocks, blocks_at_once)) * kCacheLineBytes;
     }
-    return Launch(plan.grid == Grid::kPoints ? MeanKernel<T, N, Grid::kPoints>
-                                             : MeanKernel<T, N, Grid::kSamples>,
-                  shape, call, patches);
+    return ForUprightForm(plan, [&](auto form) {
+      return Launch(MeanKernel<T, N, decltype(form)>, shape, call, patches);
+    });
   });
 }
 

@@ -117,8 +117,9 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 
 bool CanRunOneSampleForward(const Call& call) {
   const Plan& plan = call.plan;
-  return IsPlainSampledMean(plan) && plan.sampling_ratio == 1 &&
-         HasSmallImages(call) && plan.BinOffset(0, 1, 0) <= INT32_MAX &&
+  return IsPlainSampledMean(plan) && !plan.is_volume &&
+         plan.sampling_ratio == 1 && HasSmallImages(call) &&
+         plan.BinOffset(0, 1, 0) <= INT32_MAX &&
          CeilDiv<int64_t>(plan.BinOffset(0, 1, 0), kWarp) * plan.bins_y *
                  plan.num_boxes <=
              kMaxGridX;
