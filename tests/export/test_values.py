@@ -13,8 +13,8 @@ from tests.portable import cases
 EVERY_FORMAT = pytest.mark.parametrize("to", models.FORMATS)
 QUICK = {
     "savedmodel": ["pyramid", "ps_pooling"],
-    "tflite": ["pooling", "pyramid", "rotated"],
-    "onnx": ["pooling", "align", "align_fixed", "pyramid", "align_max"],
+    "tflite": ["pooling", "pyramid", "rotated", "precise"],
+    "onnx": ["pooling", "align", "align_fixed", "pyramid", "align_max", "volume"],
 }
 
 
@@ -112,6 +112,30 @@ def test_forms_of_boxes_and_layouts(to, tmp_path):
     models.assert_same(run(**inputs), native(**inputs))
 
 
+@pytest.mark.parametrize(
+    "to", ["tflite", *(pytest.param(to, marks=pytest.mark.slow) for to in ("savedmodel", "onnx"))]
+)
+def test_crops_of_volumes(to, tmp_path):
+    random = np.random.default_rng(0)
+    inputs = {
+        "volumes": random.standard_normal((2, 4, 5, 6, 3), np.float32),
+        "boxes": np.float32(random.uniform(-0.2, 1.2, (7, 6))),
+        "images": np.int32([1, 0, -1, 1, 0, 0, 1]),
+        "size": np.int32([3, 1, 4]),
+    }
+
+    def serve(volumes, boxes, images, size):
+        return {
+            "fixed": roi.crop_and_resize_3d(volumes, boxes, images, (2, 4, 3), "trilinear", 2.5),
+            "sized": roi.crop_and_resize_3d(volumes, boxes, images, size, "nearest"),
+        }
+
+    shapes = {"volumes": [2, None, None, None, 3], "boxes": [None, 6], "images": [None]}
+    native = models.save(tmp_path / "model", serve, models.specs_of(inputs, **shapes))
+    run = models.load(models.exported(tmp_path / "model", to))
+    models.assert_same(run(**inputs), native(**inputs))
+
+
 @EVERY_FORMAT
 def test_padding_levels_strides_and_scales(to, tmp_path):
     problem = cases.make("pyramid", num_boxes=6)
@@ -188,13 +212,15 @@ def test_argmax_and_the_template_ops(to, tmp_path):
         ("savedmodel", "pooling", 9, 1e-4),
         pytest.param("savedmodel", "pyramid", 9, 1e-4, marks=pytest.mark.slow),
         pytest.param("savedmodel", "align_max", 9, 1e-4, marks=pytest.mark.slow),
+        pytest.param("savedmodel", "precise", 9, 1e-4, marks=pytest.mark.slow),
+        pytest.param("savedmodel", "volume", 9, 1e-4, marks=pytest.mark.slow),
         pytest.param("tflite", "align", 9, 1e-4, marks=pytest.mark.slow),
         pytest.param("tflite", "align", 2000, 1e-3, marks=pytest.mark.slow),
     ],
 )
 def test_a_signature_that_computes_gradients(to, variant, num_boxes, tolerance, tmp_path):
     problem = cases.make(variant, num_boxes=num_boxes)
-    options = {"box_gradients": True} if variant == "pyramid" else {}
+    options = {"box_gradients": True} if variant in ("pyramid", "precise", "volume") else {}
 
     def serve(boxes, **maps):
         sources = [maps[name] for name in sorted(maps)]

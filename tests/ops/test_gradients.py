@@ -207,8 +207,8 @@ through_the_portable_path = pytest.mark.parametrize(
     ("variant", "mode"),
     [
         ("multilevel", "eager"),
-        ("precise", "eager"),
-        ("align_3d", "eager"),
+        pytest.param("precise", "eager", marks=pytest.mark.slow),
+        pytest.param("align_3d", "eager", marks=pytest.mark.slow),
         pytest.param("align_legacy", "graph", marks=pytest.mark.slow),
         pytest.param("align", "xla", marks=pytest.mark.slow),
     ],

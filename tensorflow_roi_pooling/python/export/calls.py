@@ -34,7 +34,9 @@ class Call(NamedTuple):
         """If the spec leaves that to run time."""
         if self.spec.bins:
             return None
-        return self.rest[0] if self.op == "TfRoiCrop" else tf.shape(self.rest[0], tf.int32)[-3:-1]
+        if self.op == "TfRoiCrop":
+            return self.rest[0]
+        return tf.shape(self.rest[0], tf.int32)[-1 - self.spec.kind.axes : -1]
 
 
 def read_call(node: NodeDef, inputs: Tensors) -> Call:

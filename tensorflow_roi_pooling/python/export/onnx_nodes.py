@@ -32,7 +32,7 @@ _MAX_SAMPLES = 2.0**22  # It tabulates all the samples of a box, in 32 bytes eac
 def has_node(call: Call) -> bool:
     """ONNX's max mode is another function, and its geometry would be float64 for float64 maps."""
     spec = call.spec
-    if spec.kind.position_sensitive or call.maps[0].dtype == tf.float64:
+    if spec.kind.position_sensitive or spec.kind.axes != 2 or call.maps[0].dtype == tf.float64:
         return False
     if spec.is_maximum:  # TensorRT lacks MaxRoiPool, so it serves only to avoid the loop.
         return spec.kind.grid is Grid.CELLS and needs_loop(spec, call.maps, call.boxes)
@@ -62,7 +62,9 @@ def extract(call: Call) -> tf.Tensor:
         position, last = tf.where(is_here, counted, position), counted[-1]
     position = regions.slots.trim(position)
     output = tf.transpose(tf.gather(tf.concat(crops, 0), position), [0, 2, 3, 1])
-    return shape_output(spec, tf.cast(output, call.maps[0].dtype), call.boxes.coordinates)
+    return shape_output(
+        spec.output_size, tf.cast(output, call.maps[0].dtype), call.boxes.coordinates
+    )
 
 
 def scatter(node: NodeDef, inputs: Tensors) -> Tensors:

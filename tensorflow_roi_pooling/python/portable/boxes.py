@@ -1,6 +1,6 @@
 """From checked boxes to regions of the table's maps.
 
-Throughout the portable path a pair is a tensor whose first axis is (y, x).
+Throughout the portable path a pair is a tensor whose first axis is (y, x), or (z, y, x).
 """
 
 from collections.abc import Sequence
@@ -15,19 +15,20 @@ from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite, round_half_away, rounded
 from tensorflow_roi_pooling.python.portable.levels import choose_maps
 from tensorflow_roi_pooling.python.portable.rows import Rows, read_rows
-from tensorflow_roi_pooling.python.portable.shapes import Size
+from tensorflow_roi_pooling.python.portable.shapes import Size, product
 from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots, slots_for
 from tensorflow_roi_pooling.python.portable.table import Table, build_table
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 _MAX_POINTS = 16384
+_MAX_BINS = _MAX_POINTS**2
 
 
 class Regions(NamedTuple):
     """Where the box in each slot lies, in cells. Left-over slots hold padding."""
 
     slots: Slots
-    output_size: tuple[Size, Size]
+    output_size: Sequence[Size]
     start: tf.Tensor
     """Pairs. From the centre, along the box's own axes, if it is rotated."""
     length: tf.Tensor
@@ -59,26 +60,31 @@ def place(
     make_slots: SlotMaker = slots_for,
 ) -> tuple[Table, Regions]:
     """Checks a call, and places its boxes on its maps."""
-    checks = Checks(spec.method, at_run_time=True)
+    checks, axes = Checks(spec.method, at_run_time=True), spec.kind.axes
     rules.check_call(checks, spec, maps, boxes)
     if output_size is not None:
         shape = checks.shape(output_size)
-        is_pair = all_of(same(shape.rank, 1), same(shape[0], 2))
-        checks.require(is_pair, "output_size must have shape [2], got ", shape)
-        output_size = tf.reshape(checks.after(output_size), [2])
+        is_pair = all_of(same(shape.rank, 1), same(shape[0], axes))
+        checks.require(is_pair, f"output_size must have shape [{axes}], got ", shape)
+        output_size = tf.reshape(checks.after(output_size), [axes])
         fits = tf.reduce_all((output_size >= 1) & (output_size <= _MAX_POINTS))
         checks.require(fits, f"output_size must be from 1 to {_MAX_POINTS}, got ", output_size)
+        if axes == 3:
+            bins = tf.reduce_prod(tf.cast(output_size, tf.int64))
+            expected = f"the product of output_size must be from 1 to {_MAX_BINS}, got "
+            checks.require(~fits | (bins <= _MAX_BINS), expected, bins)
     maps, boxes, output_size = checks.after((maps, boxes, output_size))
-    height, width = spec[1:3] if output_size is None else tf.unstack(output_size, 2)
+    sizes = spec.output_size if output_size is None else tuple(tf.unstack(output_size, axes))
     table = build_table(spec, maps)
     rows = read_rows(spec, table, boxes, checks.passed(), validate, make_slots)
-    return table, _locate(spec, table, rows, (height, width))
+    return table, _locate(spec, table, rows, sizes)
 
 
 def _corners(spec: RoiSpec, coordinates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The near and far corners, as pairs, of coordinates [4, boxes]."""
-    y, x = (0, 1) if spec.format.y_first else (1, 0)
-    first, second = tf.gather(coordinates, [y, x]), tf.gather(coordinates, [y + 2, x + 2])
+    """The near and far corners, as pairs, of coordinates [columns, boxes]."""
+    axes = spec.kind.axes
+    order = np.arange(axes, dtype=np.int32)[:: 1 if spec.format.y_first else -1]
+    first, second = tf.gather(coordinates, order), tf.gather(coordinates, order + axes)
     near, far = spec.format.layout.corners(first, second)
     return near if near is first else rounded(near), far if far is second else rounded(far)
 
@@ -92,6 +98,8 @@ def _extent(spec: RoiSpec, near: tf.Tensor, far: tf.Tensor) -> tuple[tf.Tensor, 
         # When the length overflows, the first bin is the whole axis and the others are empty.
         fits = is_finite(length)
         return tf.where(fits, start, 0.0), tf.where(fits, length, 1e30)
+    if spec.kind.grid is Grid.AREAS:
+        return near, far - near
     if spec.is_aligned:
         start = rounded(near - 0.5)
         return start, rounded(far - 0.5) - start
@@ -99,7 +107,7 @@ def _extent(spec: RoiSpec, near: tf.Tensor, far: tf.Tensor) -> tuple[tf.Tensor, 
 
 
 def _span(
-    spec: RoiSpec, output_size: tuple[Size, Size], near: tf.Tensor, far: tf.Tensor
+    spec: RoiSpec, output_size: Sequence[Size], near: tf.Tensor, far: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The start and length of boxes of points, before scaling. A lone point lies in the middle."""
     length = rounded(far - near)
@@ -111,7 +119,7 @@ def _span(
     )
 
 
-def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: tuple[Size, Size]) -> Regions:
+def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: Sequence[Size]) -> Regions:
     """`start` and `length` are differentiable."""
     slots, coordinates, image, chosen, usable, bad = rows
     near, far = _corners(spec, coordinates)
@@ -120,7 +128,7 @@ def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: tuple[Size, Si
         sides = far - near
         chosen = choose_maps(spec, num_maps if spec.kind.pyramid else 1, sides[0] * sides[1])
     map_size = tf.transpose(tf.gather(table.map_sizes, chosen))
-    height, width = (tf.cast(side, tf.int64) for side in tf.unstack(map_size, 2))
+    cells = product(tf.cast(side, tf.int64) for side in tf.unstack(map_size, spec.kind.axes))
     map_size = tf.cast(map_size, tf.float32)
 
     if spec.kind.normalized:
@@ -130,7 +138,7 @@ def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: tuple[Size, Si
     elif spec.kind.pyramid:
         scale = tf.gather(1 / np.array(spec.map_strides(num_maps), np.float32), chosen)
     else:
-        scale = tf.constant(spec.scales, tf.float32, [2, 1])
+        scale = tf.constant(spec.scales, tf.float32, [spec.kind.axes, 1])
     given, near, far = (near, far), rounded(near * scale), rounded(far * scale)
 
     centre = angle = given_sides = None
@@ -158,7 +166,7 @@ def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: tuple[Size, Si
         image=image,
         map_number=chosen,
         map_size=map_size,
-        first_cell=tf.gather(table.first_cells, chosen) + image * height * width,
+        first_cell=tf.gather(table.first_cells, chosen) + image * cells,
         live=live,
         bad=bad,
         centre=None if centre is None else tf.where(live, centre, 0.0),

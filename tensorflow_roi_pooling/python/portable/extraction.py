@@ -9,10 +9,11 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python import rules
 from tensorflow_roi_pooling.python.checks import Checks
 from tensorflow_roi_pooling.python.methods import Grid
+from tensorflow_roi_pooling.python.portable.areas import AreaTerms
 from tensorflow_roi_pooling.python.portable.boxes import place
 from tensorflow_roi_pooling.python.portable.passes import Linear, Maximum
 from tensorflow_roi_pooling.python.portable.points import PointTerms
-from tensorflow_roi_pooling.python.portable.shapes import sizes_of, with_shape
+from tensorflow_roi_pooling.python.portable.shapes import Size, sizes_of, with_shape
 from tensorflow_roi_pooling.python.portable.slots import slots_for
 from tensorflow_roi_pooling.python.portable.sweep import Sweep
 from tensorflow_roi_pooling.python.portable.terms import FIRST_RANK, PatchTerms, SampleTerms, Terms
@@ -20,7 +21,11 @@ from tensorflow_roi_pooling.python.portable.unrolled import MAX_TERMS, Unrolled,
 from tensorflow_roi_pooling.python.portable.windows import Windows, plan_group
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
-_TERMS: dict[Grid, type[Terms]] = {Grid.CELLS: PatchTerms, Grid.POINTS: PointTerms}
+_TERMS: dict[Grid, type[Terms]] = {
+    Grid.CELLS: PatchTerms,
+    Grid.POINTS: PointTerms,
+    Grid.AREAS: AreaTerms,
+}
 
 
 def needs_loop(spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes) -> bool:
@@ -30,9 +35,11 @@ def needs_loop(spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes) -> bool:
 
 def loop_remedy(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> str:
     """How to change a call that needs the loop, so that it does not."""
-    fixed = f"a sampling_ratio from 1 to {math.isqrt(MAX_TERMS)}"
+    fixed = f"a sampling_ratio from 1 to {round(MAX_TERMS ** (1 / spec.kind.axes))}"
     if spec.kind.grid is Grid.POINTS:
         return f"Take at most {MAX_TERMS} samples in a bin"
+    if spec.kind.grid is Grid.AREAS:
+        return f"Use roi_align with {fixed}"
     if spec.kind.grid is not Grid.CELLS:
         return f"Give {spec.method} {fixed}"
     if spec.kind.position_sensitive:
@@ -64,10 +71,10 @@ class Extraction:
 
         Args:
             spec: Checked arguments.
-            maps: One or more tensors [batch, height, width, channels] of one float dtype, or uint8.
+            maps: One or more tensors [batch, *sides, channels] of one float dtype, or uint8.
             boxes: Tensors.
             validate: Whether a bad box raises, rather than giving NaN.
-            output_size: int32 height and width, if those of `spec` are 0.
+            output_size: The int32 bins along each axis, if those of `spec` are 0.
             xla: Whether XLA may get the graph.
         """
         if not spec.box_gradients:
@@ -81,13 +88,13 @@ class Extraction:
         self._windows = None if group is None else Windows(terms, tuple(maps[0].shape[1:3]), group)
 
         self._spec, self._boxes, self._rows = spec, boxes.coordinates, table.rows
-        self._first_map, self._slots = maps[0], regions.slots
+        self._first_map, self._slots, self._sizes = maps[0], regions.slots, regions.output_size
         self._empty = tf.cast(tf.where(regions.bad, math.nan, 0.0), table.dtype)
         extents = (regions.start, regions.length) if spec.box_gradients else ()
         self._linear = Linear(visit, table.num_rows, extents)
 
     def output(self) -> tf.Tensor:
-        """The forward pass: [K, height, width, channels], or [batch, R, ...]."""
+        """The forward pass: [K, *output_size, channels], or [batch, R, ...]."""
         if self._spec.is_maximum:
             return self._finish(self._maximum().output)
         return self._finish(self._linear.apply(self._rows, self._empty, extrapolate=True))
@@ -97,7 +104,7 @@ class Extraction:
         maximum = self._maximum()
         ranks = tf.concat(maximum.find_winners(), 3)
         winners = self._slots.trim(tf.where(ranks > 0, FIRST_RANK - ranks, -1))
-        return self._finish(maximum.output), shape_output(self._spec, winners, self._boxes)
+        return self._finish(maximum.output), shape_output(self._sizes, winners, self._boxes)
 
     def select(self, winners: tf.Tensor) -> tf.Tensor:
         """The forward pass of a maximum with its winners given, which is linear."""
@@ -119,14 +126,14 @@ class Extraction:
     def _finish(self, sums: tf.Tensor) -> tf.Tensor:
         if self._first_map.dtype.is_floating:
             sums = tf.cast(sums, self._first_map.dtype)
-        return shape_output(self._spec, sums, self._boxes)
+        return shape_output(self._sizes, sums, self._boxes)
 
 
-def shape_output(spec: RoiSpec, flat: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
-    """Gives [boxes, height, width, channels] the leading dimensions of `boxes`."""
-    crop = [spec.output_height or None, spec.output_width or None, flat.shape[-1]]
+def shape_output(sizes: Sequence[Size], flat: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
+    """Gives [boxes, rows, width, channels] the leading dimensions of `boxes`, and then `sizes`."""
+    crop = [*(size if isinstance(size, int) else None for size in sizes), flat.shape[-1]]
     known = boxes.shape[:-1].concatenate(crop)
-    if boxes.shape.rank != 2:
-        sizes = [tf.shape(boxes, tf.int32)[:-1], tf.shape(flat, tf.int32)[1:]]
-        flat = tf.reshape(flat, tf.concat(sizes, 0))
+    if boxes.shape.rank != 2 or len(sizes) != 2:
+        parts = [tf.shape(boxes, tf.int32)[:-1], tf.stack(sizes), tf.shape(flat, tf.int32)[-1:]]
+        flat = tf.reshape(flat, tf.concat(parts, 0))
     return with_shape(flat, known)

@@ -40,7 +40,7 @@ class Linear(NamedTuple):
     num_rows: Size
     extents: tuple[tf.Tensor, ...] = ()
     """The regions' start and length, if boxes get a gradient."""
-    derivative: Derivative = (None, None)
+    derivative: Derivative = ()
     winners: Sequence[tf.Tensor] = ()
     """For a maximum, the rank of the term or cell that each output takes.
 
@@ -166,18 +166,19 @@ class Linear(NamedTuple):
     ) -> list[tf.Tensor]:
         """The gradients of `sum(upstream * apply(rows))` to `extents`."""
 
-        slots = self.visit.slots
+        slots, terms = self.visit.slots, self.visit.terms
+        axes = range(terms.spec.kind.axes)
 
         def by(field: str, axis: int) -> tf.Tensor:
-            if self.derivative[axis] is not None:  # A sample is linear along each axis.
+            fields = list(self.derivative or [() for _ in axes])
+            fields[axis] += (field,)
+            if terms.vanishes(derivative := tuple(fields)):
                 return tf.zeros([1, slots.size], upstream.dtype)
-            y, x = self.derivative
-            sloped = self._replace(derivative=(y, field) if axis else (field, x))
-            slopes = sloped.apply(rows, extrapolate=extrapolate)
+            slopes = self._replace(derivative=derivative).apply(rows, extrapolate=extrapolate)
             return slots.fill(tf.reduce_sum(upstream * slopes, [1, 2, 3])[None], axis=1)
 
         return [
-            tf.cast(tf.concat([by(field, 0), by(field, 1)], 0), tf.float32)
+            tf.cast(tf.concat([by(field, axis) for axis in axes], 0), tf.float32)
             for field in ("start", "length")[: len(self.extents)]
         ]
 

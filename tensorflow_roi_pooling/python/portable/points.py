@@ -55,7 +55,7 @@ class PointTerms(Terms):
             boxes["map_size"] = tf.minimum(tf.maximum(assumed, 1.0), regions.map_size)
 
     def _samples(self, like: tf.Tensor) -> tf.Tensor:
-        return pair(*self.spec.points_per_bin, like)
+        return pair(self.spec.points_per_bin, like)
 
     def _steps(self, like: tf.Tensor) -> tf.Tensor:
         """How many steps make a box's length."""
@@ -71,7 +71,7 @@ class PointTerms(Terms):
         size = bins.get("sloped_step", bins["bin_size"]) if any(derivative) else bins["bin_size"]
         place = rounded(bins["start"] + rounded(bins["bin"] * size))
         samples = self._samples(place)
-        if spec.points_per_bin != (1, 1):
+        if max(spec.points_per_bin) > 1:
             place += divide(rounded(term * bins["bin_size"]), samples)
         offset = 0.0 if spec.aligns_corners else spec.sample_offset
         along = (bins["bin"] * samples + term + offset) / self._steps(place)
@@ -86,7 +86,8 @@ class PointTerms(Terms):
 
         near, zero = tf.floor(place), tf.zeros([], self.dtype)
         # The weights of a point add up to this, and their slopes to nothing.
-        total = pair(float(not derivative[0]), float(not derivative[1]), place, self.dtype)
+        totals = [float(not fields) for fields in derivative] or [1.0] * spec.kind.axes
+        total = pair(totals, place, self.dtype)
         if spec.kind.border is Border.CUT:
             inside = (place >= 0.0) & (place <= last)
             places, weights = [near, near + 1.0], weigh(near, place > near)

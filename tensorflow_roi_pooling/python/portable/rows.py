@@ -17,7 +17,7 @@ class Rows(NamedTuple):
 
     slots: Slots
     coordinates: tf.Tensor
-    """[4 or 5, slots]."""
+    """[4, 5 or 6, slots]."""
     image: tf.Tensor
     level: tf.Tensor | None
     usable: tf.Tensor

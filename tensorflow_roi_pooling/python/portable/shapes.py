@@ -1,6 +1,9 @@
 """Sizes that may be unknown at trace time."""
 
-from typing import TypeAlias
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -14,6 +17,18 @@ def sizes_of(tensor: tf.Tensor, rank: int) -> list[Size]:
         return list(known)
     shape = tf.shape(tensor, tf.int32)
     return [shape[axis] if size is None else size for axis, size in enumerate(known)]
+
+
+def product(factors: Iterable[Any]) -> Any:
+    """`math.prod`, which would add a node for its first factor of 1."""
+    return functools.reduce(operator.mul, factors)
+
+
+def unravel(number: tf.Tensor, sizes: Sequence[Any]) -> list[tf.Tensor]:
+    """The index along each axis of an element's place in row-major order."""
+    if len(sizes) == 1:
+        return [number]
+    return [*unravel(number // sizes[-1], sizes[:-1]), number % sizes[-1]]
 
 
 def with_shape(tensor: tf.Tensor, shape: tf.TensorShape | list[int | None]) -> tf.Tensor:

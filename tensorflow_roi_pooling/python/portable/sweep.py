@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable import accumulator
-from tensorflow_roi_pooling.python.portable.shapes import Size, with_shape
+from tensorflow_roi_pooling.python.portable.shapes import Size, product, unravel, with_shape
 from tensorflow_roi_pooling.python.portable.slots import Slots
 from tensorflow_roi_pooling.python.portable.steps import Combine, State, Step
 from tensorflow_roi_pooling.python.portable.terms import (
@@ -70,7 +70,7 @@ class Sweep(NamedTuple):
         combine: Combine,
         neutral: float,
         empty: tf.Tensor,
-        derivative: Derivative = (None, None),
+        derivative: Derivative = (),
     ) -> tf.Tensor:
         """Combines the values [lanes, channels] of each bin's terms.
 
@@ -123,10 +123,11 @@ class Sweep(NamedTuple):
         terms, spec, size = self.terms, self.terms.spec, tf.size(lane, tf.int32)
         box = tf.minimum(first_box + (first_bin + lane) // spec.bins, self.slots.num_boxes)
         bin_number = (first_bin + lane) % spec.bins
-        bin_yx = tf.stack([bin_number // spec.output_width, bin_number % spec.output_width])
-        geometry = terms.describe(_select(terms.boxes, box), bin_yx)
-        rows, columns = tf.unstack(tf.cast(geometry["count"], tf.int32), 2)
-        count = rows * columns
+        bin_yx = tf.stack(unravel(bin_number, terms.output_size))
+        by_axes = tf.stack(unravel(bin_number, spec.output_size)) if spec.kind.axes > 2 else bin_yx
+        geometry = terms.describe(_select(terms.boxes, box), by_axes)
+        counts = tf.unstack(tf.cast(geometry["count"], tf.int32), spec.kind.axes)
+        count = product(counts)
 
         skipped = tf.where(tf.equal(lane, 0), done, 0)
         taken = tf.minimum(tf.maximum(count, 1) - skipped, size)
@@ -141,8 +142,11 @@ class Sweep(NamedTuple):
         box, count = tf.gather(box, owner), tf.gather(count, owner)
         bins = tf.concat([box[None], tf.gather(bin_yx, owner, axis=1)], 0)
         bins = with_shape(tf.cast(tf.transpose(bins), tf.int64), [None, 3])
-        geometry, per_row = _select(geometry, owner), tf.maximum(tf.gather(columns, owner), 1)
-        term_yx = tf.cast(tf.stack([term // per_row, term % per_row]), tf.float32)
+        geometry, grid = (
+            _select(geometry, owner),
+            [tf.maximum(tf.gather(x, owner), 1) for x in counts],
+        )
+        term_yx = tf.cast(tf.stack(unravel(term, grid)), tf.float32)
         taps = terms.cross(*by_axis(terms.cells(geometry, term_yx, count > 0, derivative)))
 
         def ranks() -> list[tf.Tensor]:

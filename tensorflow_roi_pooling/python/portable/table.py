@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.portable.shapes import Size, sizes_of, with_shape
+from tensorflow_roi_pooling.python.portable.shapes import Size, product, sizes_of, with_shape
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 
@@ -24,7 +24,7 @@ class Table(NamedTuple):
     """One for each bin if the op is position sensitive, else 1."""
     batch: Size
     map_sizes: tf.Tensor
-    """int32 [maps, 2]: height and width."""
+    """int32 [maps, axes]."""
     first_cells: tf.Tensor
     """int64 [maps]: how many cells come before each map."""
 
@@ -33,8 +33,8 @@ def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
     """Stacks the cells of checked maps."""
     dtype = tf.float64 if maps[0].dtype == tf.float64 else tf.float32
     stored = tf.uint8 if maps[0].dtype == tf.uint8 else dtype
-    shapes = [sizes_of(features, 4) for features in maps]
-    batch, _, _, channels = shapes[0]
+    shapes = [sizes_of(features, spec.kind.axes + 2) for features in maps]
+    batch, *_, channels = shapes[0]
     rows_per_cell = 1
     if spec.kind.position_sensitive:
         rows_per_cell = spec.bins
@@ -43,13 +43,11 @@ def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
     parts = [tf.zeros([1, channels], stored)]
     first_cells = [tf.constant(0, tf.int64)]
     for features, shape in zip(maps, shapes, strict=True):
-        images, height, width, depth = (
-            tf.cast(size, tf.int64) for size in (*shape[:3], shape[3] // rows_per_cell)
-        )
-        cells = images * height * width
+        cells = product(tf.cast(size, tf.int64) for size in shape[:-1])
+        length = tf.cast(shape[-1] // rows_per_cell, tf.int64)
         if rows_per_cell > 1:
-            features = tf.transpose(tf.reshape(features, [cells, depth, rows_per_cell]), [0, 2, 1])
-        parts.append(tf.cast(tf.reshape(features, [cells * rows_per_cell, depth]), stored))
+            features = tf.transpose(tf.reshape(features, [cells, length, rows_per_cell]), [0, 2, 1])
+        parts.append(tf.cast(tf.reshape(features, [cells * rows_per_cell, length]), stored))
         first_cells.append(first_cells[-1] + cells)
     known_channels = channels if isinstance(channels, int) else None
     rows = with_shape(tf.concat(parts, 0), [None, known_channels])
@@ -59,6 +57,6 @@ def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
         dtype=dtype,
         rows_per_cell=rows_per_cell,
         batch=batch,
-        map_sizes=tf.stack([tf.stack(shape[1:3]) for shape in shapes]),
+        map_sizes=tf.stack([tf.stack(shape[1:-1]) for shape in shapes]),
         first_cells=tf.stack(first_cells[:-1]),
     )

@@ -1,11 +1,14 @@
 """What a bin is made of: a grid of terms, each of which reads two rows by two columns of cells.
 
 A term of an align op is one bilinear sample. A term of a pooling op is a 2 x 2 patch of the bin.
-Each rule gives cells and weights for the two axes apart, and `cross` multiplies them out. Geometry
-is passed around as pairs, by name, whose further axes are up to the caller.
+Each rule gives cells and weights for the axes apart, and `cross` multiplies them out, in a volume
+also by two slices. Geometry is passed around as pairs, by name, whose further axes are up to the
+caller.
 """
 
 import abc
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +16,7 @@ import tensorflow as tf
 
 from tensorflow_roi_pooling.python.portable.arithmetic import clip, divide, rounded
 from tensorflow_roi_pooling.python.portable.boxes import Regions
+from tensorflow_roi_pooling.python.portable.shapes import product
 from tensorflow_roi_pooling.python.portable.table import Table
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
@@ -23,8 +27,8 @@ FIRST_RANK = 2**31 - 1
 # estimate, and it lets a maximum see the zero of an outside sample, in the right order.
 _MARGIN = 8.0
 
-Derivative = tuple[str | None, str | None]
-"""For y and for x: None, or "start" or "length" to differentiate by that field of `Regions`."""
+Derivative = tuple[tuple[str, ...], ...]
+"""For each axis, the fields of `Regions` to differentiate by: "start" or "length". Or empty."""
 
 Geometry = dict[str, tf.Tensor]
 
@@ -53,18 +57,22 @@ class Terms(abc.ABC):
     """Lists the terms of any bins."""
 
     def __init__(self, spec: RoiSpec, table: Table, regions: Regions) -> None:
-        self.spec, self.dtype, self.output_size = spec, table.dtype, regions.output_size
+        self.spec, self.dtype, self.bins_per_axis = spec, table.dtype, regions.output_size
+        self.output_size = product(regions.output_size[:-1]), regions.output_size[-1]
+        axes = spec.kind.axes
         self._num_rows = tf.cast(table.num_rows, tf.int64)
-        is_small = isinstance(table.num_rows, int) and table.num_rows < 2**30
+        is_small = isinstance(table.num_rows, int) and table.num_rows < 2**31 // axes
         self.row_dtype = tf.int32 if is_small else tf.int64
-        width = tf.cast(regions.map_size[1], tf.int64)
         first_row = regions.first_cell * table.rows_per_cell + 1
+        steps = [tf.ones_like(first_row)]
+        for axis in range(axes - 1, 0, -1):
+            steps.insert(0, steps[0] * tf.cast(regions.map_size[axis], tf.int64))
         self.boxes = {
             "start": tf.stop_gradient(regions.start),
             "map_size": regions.map_size,
-            "live": tf.stack([regions.live] * 2),
-            "row_step": tf.stack([width, tf.ones_like(width)]) * table.rows_per_cell,
-            "first_row": tf.stack([first_row, tf.zeros_like(first_row)]),
+            "live": tf.stack([regions.live] * axes),
+            "row_step": tf.stack(steps) * table.rows_per_cell,
+            "first_row": tf.stack([first_row, *[tf.zeros_like(first_row)] * (axes - 1)]),
         }
 
     def describe(self, boxes: Geometry, bin_yx: tf.Tensor) -> Geometry:
@@ -83,7 +91,7 @@ class Terms(abc.ABC):
         weights = [tf.where(active, weight, zero) for weight in weights]
         first_row = bins["first_row"]
         if self.spec.kind.position_sensitive:
-            per_bin = pair(self.spec.output_width, 1, bins["bin"], tf.int64)
+            per_bin = pair([self.spec.output_width, 1], bins["bin"], tf.int64)
             first_row += tf.cast(bins["bin"], tf.int64) * per_bin
         rows = []
         for place, weight in zip(places, weights, strict=True):
@@ -92,23 +100,30 @@ class Terms(abc.ABC):
             rows.append(tf.cast(tf.where(is_read, row, -self._num_rows), self.row_dtype))
         return Cells(rows, weights, tuple(tf.where(active, part, zero) for part in off_map))
 
-    def cross(self, y: Cells, x: Cells) -> Taps:
-        """Every row with every column. Their weights must have the axis for the channels."""
+    def cross(self, *axes: Cells) -> Taps:
+        """Multiplies the axes out. Their weights must have the axis for the channels."""
         constant = None
-        if y.off_map:
-            (off_y, all_y), (off_x, all_x) = y.off_map, x.off_map
-            share = off_y * all_x + (all_y - off_y) * off_x
+        if axes[0].off_map:
+            share, whole = axes[0].off_map
+            for off_map, total in (axis.off_map for axis in axes[1:]):
+                share, whole = share * total + (whole - share) * off_map, whole * total
             value = tf.constant(self.spec.extrapolation_value, self.dtype)
             constant = tf.where(tf.equal(share, 0.0), share, share * value)
+        places = itertools.product(*(axis.places for axis in axes))
+        weights = itertools.product(*(axis.weights for axis in axes))
         return Taps(
-            rows=[tf.maximum(row + column, 0) for row in y.places for column in x.places],
-            weights=[down * across for down in y.weights for across in x.weights],
+            rows=[tf.maximum(functools.reduce(tf.add, parts), 0) for parts in places],
+            weights=[product(parts) for parts in weights],
             constant=constant,
         )
 
     def bins_like(self, like: tf.Tensor) -> tf.Tensor:
-        """The output's height and width, as a pair."""
-        return pair(*self.output_size, like)
+        """The bins along each axis, as a pair."""
+        return pair(self.bins_per_axis, like)
+
+    def vanishes(self, derivative: Derivative) -> bool:
+        """Whether all its weights are 0. A sample is linear along each axis."""
+        return any(len(fields) > 1 for fields in derivative)
 
     @abc.abstractmethod
     def _add_grid(self, bins: Geometry) -> None:
@@ -119,24 +134,24 @@ class Terms(abc.ABC):
         """The rule itself. A place of weight 0 may be anything."""
 
 
-def pair(y: Any, x: Any, like: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
-    """Two scalars as a pair that broadcasts against `like`."""
-    shape = [2, *[1] * (like.shape.rank - 1)]
-    if tf.is_tensor(y):
-        return tf.reshape(tf.cast(tf.stack([y, x]), dtype), shape)
-    return tf.constant([y, x], dtype, shape)
+def pair(values: Sequence[Any], like: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """A scalar for each axis, as a pair that broadcasts against `like`."""
+    shape = [len(values), *[1] * (like.shape.rank - 1)]
+    if tf.is_tensor(values[0]):
+        return tf.reshape(tf.cast(tf.stack(values), dtype), shape)
+    return tf.constant(values, dtype, shape)
 
 
-def by_axis(cells: Cells) -> tuple[Cells, Cells]:
-    """Splits pairs into y and x, and gives weights their axis for the channels."""
+def by_axis(cells: Cells) -> list[Cells]:
+    """Splits pairs, and gives weights their axis for the channels."""
+    axes = range(cells.places[0].shape[0])
 
     def split(pairs: Sequence[tf.Tensor], for_channels: bool) -> list[list[tf.Tensor]]:
         parts = [tf.expand_dims(both, -1) if for_channels else both for both in pairs]
-        return [[part[axis] for part in parts] for axis in (0, 1)]  # TFLite cannot unstack int64.
+        return [[part[axis] for part in parts] for axis in axes]  # TFLite cannot unstack int64.
 
     fields = split(cells.places, False), split(cells.weights, True), split(cells.off_map, True)
-    y, x = (Cells(a, b, tuple(c)) for a, b, c in zip(*fields, strict=True))
-    return y, x
+    return [Cells(a, b, tuple(c)) for a, b, c in zip(*fields, strict=True)]
 
 
 def blend(
@@ -149,10 +164,10 @@ def blend(
     weights = [1.0 - far_weight, far_weight]
     if not any(derivative):
         return weights
-    y, x = derivative
-    slope = tf.where(pair(y == "length", x == "length", along, tf.bool), along, 1.0)
-    slope = tf.cast(tf.where(has_slope, slope, 0.0), far_weight.dtype)
-    sloped = pair(y is not None, x is not None, along, tf.bool)
+    by_length = pair(["length" in fields for fields in derivative], along, tf.bool)
+    slope = tf.where(by_length, along, tf.ones([], along.dtype))
+    slope = tf.cast(tf.where(has_slope, slope, tf.zeros([], along.dtype)), far_weight.dtype)
+    sloped = pair([bool(fields) for fields in derivative], along, tf.bool)
     return [tf.where(sloped, -slope, weights[0]), tf.where(sloped, slope, weights[1])]
 
 

@@ -6,6 +6,7 @@ memory, and a thin band stays in the cache from its gathers to their sum.
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import tensorflow as tf
 
 from tensorflow_op_kit import tracing_for_xla
 from tensorflow_roi_pooling.python.methods import Grid
-from tensorflow_roi_pooling.python.portable.shapes import Size
+from tensorflow_roi_pooling.python.portable.shapes import Size, unravel
 from tensorflow_roi_pooling.python.portable.slots import Slots
 from tensorflow_roi_pooling.python.portable.steps import Combine, State, Step
 from tensorflow_roi_pooling.python.portable.terms import (
@@ -34,15 +35,16 @@ _SWAP = [0, 2, 1, 3]
 _BAND_ELEMENTS = 2**17
 
 Band = tuple[int, Size]
+Term = tuple[int, ...]
 
 
-def terms_per_bin(spec: RoiSpec) -> tuple[int, int] | None:
-    """Down and across, or None if a static graph cannot visit them."""
-    if spec.kind.grid is Grid.POINTS:
-        down, across = spec.points_per_bin
-    else:
-        down = across = 0 if spec.kind.grid is Grid.CELLS else max(spec.sampling_ratio, 0)
-    return (down, across) if 0 < down * across <= MAX_TERMS else None
+def terms_per_bin(spec: RoiSpec) -> tuple[int, ...] | None:
+    """Along each axis, or None if a static graph cannot visit them."""
+    if spec.kind.grid in (Grid.CELLS, Grid.AREAS):
+        return None
+    samples = (max(spec.sampling_ratio, 0),) * spec.kind.axes
+    grid = spec.points_per_bin if spec.kind.grid is Grid.POINTS else samples
+    return grid if 0 < math.prod(grid) <= MAX_TERMS else None
 
 
 def bands(shape: list[Size], most: int) -> list[Band]:
@@ -62,7 +64,7 @@ class Unrolled(NamedTuple):
     terms: Terms
     slots: Slots
     channels: Size
-    grid: tuple[int, int]
+    grid: tuple[int, ...]
 
     def run(
         self, step: Callable[..., State], state: State, derivative: Derivative, rows: Size = 0
@@ -80,7 +82,7 @@ class Unrolled(NamedTuple):
         combine: Combine,
         neutral: float,
         empty: tf.Tensor,
-        derivative: Derivative = (None, None),
+        derivative: Derivative = (),
     ) -> tf.Tensor:
         """Combines the values of each bin's terms. `empty` is 0 or NaN for each box."""
         totals: list[tf.Tensor] = []
@@ -103,61 +105,74 @@ class Unrolled(NamedTuple):
         self, derivative: Derivative, most_bands: int | None, empty: tf.Tensor | None = None
     ) -> Iterator[list[Callable[[], Step]]]:
         """For each band, functions that make its steps."""
-        (down, across), (height, width) = self.grid, self.terms.output_size
-        shape = [self.slots.size, height, width, self.channels]
+        grid = list(itertools.product(*map(range, self.grid)))
+        shape = [self.slots.size, *self.terms.output_size, self.channels]
         live = self.terms.boxes["live"][0][:, None, None, None]
         taps_of = self._turned if self.terms.spec.kind.is_rotated else self._upright
         find_taps = taps_of(derivative)
 
-        def make(band: Band, i: int, j: int) -> Step:
-            taps = find_taps(band, i, j)
-            if empty is not None and empty.dtype.is_floating and (i, j) == (0, 0):
+        def make(band: Band, number: int) -> Step:
+            taps = find_taps(band, grid[number])
+            if empty is not None and empty.dtype.is_floating and number == 0:
                 # A NaN weight costs no pass over the output.
                 first = taps.weights[0] + tf.reshape(empty, [-1, 1, 1, 1])
                 taps = taps._replace(weights=[first, *taps.weights[1:]])
             return Step(
                 taps,
-                ranks=lambda: [tf.where(live, FIRST_RANK - (i * across + j), 0)] * 4,
+                ranks=lambda: [tf.where(live, FIRST_RANK - number, 0)] * 4,
                 pick=lambda per_bin: per_bin[:, band[0] : band[1]],
             )
 
-        for band in bands(shape, most_bands or max(_STEPS // (down * across), 2)):
-            grid = itertools.product(range(down), range(across))
-            yield [functools.partial(make, band, i, j) for i, j in grid]
+        for band in bands(shape, most_bands or max(_STEPS // len(grid), 2)):
+            yield [functools.partial(make, band, number) for number in range(len(grid))]
 
     def _cells(self, bin_yx: tf.Tensor, term: tf.Tensor, derivative: Derivative) -> Cells:
-        """The cells of pairs [2, slots, rows, columns]."""
-        boxes = {name: tf.reshape(x, [2, -1, 1, 1]) for name, x in self.terms.boxes.items()}
+        """The cells of pairs [axes, slots, rows, columns]."""
+        boxes = {
+            name: tf.reshape(x, [len(self.grid), -1, 1, 1]) for name, x in self.terms.boxes.items()
+        }
         bins = self.terms.describe(boxes, bin_yx)
         return self.terms.cells(bins, term, boxes["live"], derivative)
 
-    def _upright(self, derivative: Derivative) -> Callable[[Band, int, int], Taps]:
+    def _upright(self, derivative: Derivative) -> Callable[[Band, Term], Taps]:
         """Works out each axis once, as [slots, terms, bins]."""
-        height, width = self.terms.output_size
-        longest = max(height, width) if isinstance(height, int) else tf.maximum(height, width)
+        (rows, width), sizes = self.terms.output_size, self.terms.bins_per_axis
+        longest = functools.reduce(max if isinstance(width, int) else tf.maximum, sizes)
         bin_yx = tf.reshape(tf.range(longest), [1, 1, 1, -1])
         term = tf.reshape(tf.range(max(self.grid), dtype=tf.float32), [1, 1, -1, 1])
-        y, x = by_axis(self._cells(bin_yx, term, derivative))
+        *down, x = by_axis(self._cells(bin_yx, term, derivative))
 
-        y = tf.nest.map_structure(lambda part: tf.transpose(part, _SWAP[: part.shape.rank]), y)
+        down = tf.nest.map_structure(lambda y: tf.transpose(y, _SWAP[: y.shape.rank]), down)
+        if len(down) > 1:
+            down = list(map(_for_each_row, down, unravel(tf.range(rows), sizes[:-1])))
 
         @functools.cache
         def columns(j: int) -> Cells:
             return _slice(x, slice(j, j + 1), slice(width))
 
-        return lambda band, i, j: self.terms.cross(
-            _slice(y, slice(*band), slice(i, i + 1)), columns(j)
-        )
+        def find_taps(band: Band, term: Term) -> Taps:
+            parts = zip(down, term[:-1], strict=True)
+            leading = (_slice(axis, slice(*band), slice(i, i + 1)) for axis, i in parts)
+            return self.terms.cross(*leading, columns(term[-1]))
 
-    def _turned(self, derivative: Derivative) -> Callable[[Band, int, int], Taps]:
-        def find_taps(band: Band, i: int, j: int) -> Taps:
+        return find_taps
+
+    def _turned(self, derivative: Derivative) -> Callable[[Band, Term], Taps]:
+        def find_taps(band: Band, term: Term) -> Taps:
             grid = tf.meshgrid(tf.range(*band), tf.range(self.terms.output_size[1]), indexing="ij")
-            term = tf.constant([i, j], tf.float32, [2, 1, 1, 1])
+            place = tf.constant(term, tf.float32, [2, 1, 1, 1])
             return self.terms.cross(
-                *by_axis(self._cells(tf.stack(grid)[:, None], term, derivative))
+                *by_axis(self._cells(tf.stack(grid)[:, None], place, derivative))
             )
 
         return find_taps
+
+
+def _for_each_row(cells: Cells, bins: tf.Tensor) -> Cells:
+    """Repeats an axis's cells [slots, bins, terms] for the rows of a volume's output."""
+    return tf.nest.map_structure(
+        lambda part: part if part.shape[1] == 1 else tf.gather(part, bins, axis=1), cells
+    )
 
 
 def _slice(cells: Cells, *wanted: slice) -> Cells:
