@@ -5,6 +5,7 @@
 // channels. A GPU with little shared memory always gets 8, and fewer listers.
 
 #include <algorithm>
+#include <type_traits>
 
 #include "tensorflow_roi_pooling/cc/core/cuda/backward/gatherer.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
@@ -164,9 +165,12 @@ cudaError_t GatherBackward(const Call& call) {
     const bool ample = !HasLittleSharedMemory(call);
     if (ample && AllowsWidePacks(call))
       return GatherChannels<T, kFull, true>(call);
-    return ample && plan.channels > kHalf * kWarp
-               ? GatherChannels<T, kFull, false>(call)
-               : GatherChannels<T, kHalf, false>(call);
+    // Each case here adds over a megabyte to the wheel for each type.
+    if constexpr (std::is_same_v<T, float>) {
+      if (ample && plan.channels > kHalf * kWarp)
+        return GatherChannels<T, kFull, false>(call);
+    }
+    return GatherChannels<T, kHalf, false>(call);
   });
 }
 
