@@ -3,11 +3,12 @@
 import importlib.metadata
 
 import tensorflow as tf
-from official.vision.ops import spatial_transform_ops
 
+from benchmarks import garden
 from benchmarks.case import Case, Runner
 from benchmarks.contenders import tf_function
 
+spatial_transform_ops = garden.load("vision.ops.spatial_transform_ops")
 VERSION = importlib.metadata.version("tf-models-official")
 
 
