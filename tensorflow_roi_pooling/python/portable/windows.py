@@ -19,7 +19,7 @@ from tensorflow_roi_pooling.python.portable.terms import FIRST_RANK, Terms
 
 _MOST_GROUPS = 128
 _LINE = 16
-_GROUP_ELEMENTS = 2**22
+_GROUP_ELEMENTS = 2**21
 _AFFORDABLE_ELEMENTS = 2**24
 
 Tensors = Sequence[tf.Tensor]
