@@ -44,6 +44,13 @@ def exported(folder, to, **options):
     return target
 
 
+def ops_of(folder):
+    """The ops that a SavedModel uses or lists."""
+    (meta,) = loader_impl.parse_saved_model(str(folder)).meta_graphs
+    listed = {op.name for op in meta.meta_info_def.stripped_op_list.op}
+    return listed.union(meta_graph.ops_used_by_graph_def(meta.graph_def))
+
+
 def load(path, signature="serving_default"):
     """Returns a function from named arrays to named arrays, on the format's own runtime."""
     if path.suffix == ".tflite":
@@ -54,10 +61,7 @@ def load(path, signature="serving_default"):
         names = [output.name for output in session.get_outputs()]
         return lambda **inputs: dict(zip(names, session.run(None, inputs), strict=True))
     # This process has the custom ops, so loading alone would not show that they are gone.
-    (meta,) = loader_impl.parse_saved_model(str(path)).meta_graphs
-    ops = {*meta_graph.ops_used_by_graph_def(meta.graph_def)}
-    ops |= {op.name for op in meta.meta_info_def.stripped_op_list.op}
-    assert not [op for op in ops if not hasattr(tf.raw_ops, op)]
+    assert not [op for op in ops_of(path) if not hasattr(tf.raw_ops, op)]
     model = tf.saved_model.load(str(path))
     return lambda **inputs: model.signatures[signature](**inputs)
 

@@ -1,6 +1,8 @@
 """An export never harms its input or an earlier output, and says why it cannot go on."""
 
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -99,6 +101,49 @@ def test_inputs_that_are_not_whole_saved_models(model, tmp_path):
     for content in (b"", b"not a graph"):
         (model / "saved_model.pb").write_bytes(content)
         _assert_refused(model, target, "damaged")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        Path.unlink,
+        lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]),
+        lambda path: path.write_bytes(bytes(path.stat().st_size)),
+    ],
+    ids=["missing", "halved", "zeroed"],
+)
+def test_damaged_variables_leave_the_earlier_output(damage, model):
+    target = models.exported(model, "savedmodel")
+    damage(model / "variables" / "variables.data-00000-of-00001")
+    _assert_refused(model, target, "damaged: its variables cannot be read", overwrite=True)
+
+
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_the_outputs_name_gives_the_format(to, model, tmp_path):
+    assert cli.main([str(model), str(target := tmp_path / f"out.{to}")]) == 0
+    assert models.load(target)(x=models.RAMP[0, 0, 1:3, 0])["y"].tolist() == [2, 4]
+
+
+def test_a_loop_of_links_in_the_outputs_path(model, tmp_path):
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    for target in (tmp_path / "loop", tmp_path / "loop" / "out"):
+        _assert_refused(model, target, "loop", overwrite=True)
+
+
+def test_sigterm_leaves_nothing(model, tmp_path):
+    (tmp_path / "temporary").mkdir()
+    script = f"""
+import os, signal, tempfile
+import tensorflow as tf
+import tensorflow_roi_pooling as roi
+
+tempfile.tempdir = {str(tmp_path / "temporary")!r}
+tf.lite.TFLiteConverter.from_saved_model = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+roi.export_model({str(model)!r}, {str(tmp_path / "out.tflite")!r})
+"""
+    before = _contents(tmp_path)
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGTERM
+    assert _contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,13 @@ def nodes_of(meta: MetaGraphDef, signatures: list[str]) -> Iterator[NodeDef]:
     return graphs.needed_nodes(meta.graph_def, [info.name for infos in outputs for info in infos])
 
 
+def remedy(missing_ops: list[str]) -> str:
+    """A sentence to follow the refusal of ops that a format lacks, or nothing."""
+    if "BroadcastGradientArgs" not in missing_ops:
+        return ""
+    return ". Gradients need it where sizes are unknown: fix them all in the input_signature"
+
+
 def bypass(meta: MetaGraphDef, op: str, attribute: str) -> None:
     """Turns an op that returns its input into Identity, which lacks only `attribute`."""
     for node in graphs.all_nodes(meta.graph_def):

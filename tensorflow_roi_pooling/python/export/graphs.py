@@ -45,7 +45,10 @@ def needed_nodes(graph: GraphDef, tensors: Iterable[str]) -> Iterator[NodeDef]:
 
 
 def unshare_functions(graph: GraphDef) -> None:
-    """Gives each caller its own copy of a function, and drops the functions that none calls."""
+    """Gives each caller its own copy of a function, with names that no other function uses.
+
+    Functions that nothing calls are dropped.
+    """
     originals = {function.signature.name: function for function in graph.library.function}
     copies: list[FunctionDef] = []
     waiting = list(graph.node)
@@ -53,10 +56,24 @@ def unshare_functions(graph: GraphDef) -> None:
         for reference in called_functions(waiting.pop()):
             function = copy.deepcopy(originals[reference.name])
             reference.name = function.signature.name = f"{reference.name}_{len(copies)}"
+            _prefix_names(function, f"function_{len(copies)}_")
             copies.append(function)
             waiting += function.node_def
     graph.library.ClearField("function")
     graph.library.function.extend(copies)
+
+
+def _prefix_names(function: FunctionDef, prefix: str) -> None:
+    def renamed(tensor: str) -> str:
+        return f"^{prefix}{tensor[1:]}" if tensor.startswith("^") else prefix + tensor
+
+    for named in (*function.signature.input_arg, *function.node_def):
+        named.name = prefix + named.name
+    for node in function.node_def:
+        node.input[:] = [renamed(tensor) for tensor in node.input]
+        node.attr.pop("_class", None)  # It names a node to share a device with.
+    for results in (function.ret, function.control_ret):
+        results.update({key: renamed(value) for key, value in results.items()})
 
 
 def data_inputs(node: NodeDef) -> list[str]:

@@ -12,6 +12,8 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
 from tensorflow_roi_pooling.python.export.samples import Sample
@@ -45,8 +47,30 @@ def quantize(flatbuffer: bytes, samples: Iterable[Sample], signatures: Collectio
     names = {code: name for name, code in vars(private.TFLiteOperator).items() if name.isupper()}
     kinds = [names[max(x.builtinCode, x.deprecatedBuiltinCode)] for x in model.operatorCodes]
     kept = [name for graph in model.subgraphs for name in _float_nodes(graph, kinds)]
+    for graph in model.subgraphs:
+        _check_ranges(graph, set(kept))
     with blaming("the TFLite quantiser failed"):
         return bytes(private.mlir_quantize(calibrated, denylisted_nodes=kept))
+
+
+def _check_ranges(graph: Any, kept: Collection[str]) -> None:
+    """The quantiser crashes on an infinite range, and passes over a tensor that has none."""
+    computed = _computed_floats(graph)
+    for op in graph.operators:
+        if any(graph.tensors[tensor].name.decode() in kept for tensor in op.outputs):
+            continue
+        for tensor in (graph.tensors[n] for n in computed.intersection([*op.inputs, *op.outputs])):
+            seen = tensor.quantization
+            if seen is None or seen.min is None or not np.isfinite([seen.min, seen.max]).all():
+                raise ExportError(
+                    f"representative_dataset gives the tensor {tensor.name.decode()!r} no finite "
+                    "range. Its samples must reach every layer, with boxes and with finite values"
+                )
+
+
+def _computed_floats(graph: Any) -> set[int]:
+    computed = {*graph.inputs, *(tensor for op in graph.operators for tensor in op.outputs)}
+    return {tensor for tensor in computed if graph.tensors[tensor].type == _FLOAT32}
 
 
 def _sizes(sample: Sample) -> tuple[str, list[tuple[int, ...]]]:
@@ -55,8 +79,7 @@ def _sizes(sample: Sample) -> tuple[str, list[tuple[int, ...]]]:
 
 def _float_nodes(graph: Any, kinds: list[str]) -> Iterator[str]:
     """The nodes to leave alone, which the quantiser knows by the names of their outputs."""
-    computed = {*graph.inputs, *(tensor for op in graph.operators for tensor in op.outputs)}
-    floats = {tensor for tensor in computed if graph.tensors[tensor].type == _FLOAT32}
+    floats = _computed_floats(graph)
     between = [op for op in graph.operators if kinds[op.opcodeIndex] not in _LAYERS]
     touching = collections.defaultdict(list)
     for op in between:

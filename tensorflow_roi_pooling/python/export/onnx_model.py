@@ -11,6 +11,7 @@ from tensorflow.compat.v1 import MetaGraphDef, NodeDef
 from tensorflow_roi_pooling.python.export import (
     calls,
     converters,
+    freezing,
     graphs,
     onnx_nodes,
     replacements,
@@ -48,15 +49,23 @@ def write(
             "pip install onnx tf2onnx"
         ) from error
     rewrite.replace_ops(meta, replacements.ALL_OPS, functools.partial(_compute, roi_nodes))
-    rewrite.replace_ops(meta, onnx_nodes.SUMMING_SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
+    rewrite.replace_ops(meta, onnx_nodes.SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
+    failure = "tf2onnx failed"
+    if any(node.op == "LoopCond" for node in meta.graph_def.node):
+        failure += (
+            ", perhaps on a TensorFlow 1 loop (LoopCond). Build the graph after "
+            "tf.compat.v1.enable_control_flow_v2(), or on the native RoI ops"
+        )
     say("Converting to ONNX")
-    with converters.convertible(meta, source) as folder, blaming("tf2onnx failed"):
-        converted = _convert(folder, list(meta.meta_info_def.tags), signature)
+    with converters.convertible(meta, source) as folder, blaming(failure):
+        freeze = freezing.of_objects if meta.HasField("object_graph_def") else freezing.of_session
+        converted = _convert(signature, freeze(folder, list(meta.meta_info_def.tags), signature))
     # tf2onnx leaves an op that it does not know in the graph, under its TensorFlow name.
     for node in _all_nodes(converted.graph):
         if not onnx.defs.has(node.op_type, node.domain):
             raise ExportError(
                 f"cannot export the op {node.op_type} (node {node.name!r}): ONNX has no such op"
+                + converters.remedy([node.op_type])
             )
     try:
         onnx.checker.check_model(converted)
@@ -73,21 +82,14 @@ def _compute(roi_nodes: bool, node: NodeDef, inputs: Tensors) -> Tensors:
     return replacements.Portable(xla=False, assertions=False)(node, inputs)
 
 
-def _convert(folder: str, tags: list[str], signature: str) -> Any:
-    from tf2onnx import optimizer, tf_loader, tfonnx
+def _convert(signature: str, model: freezing.Frozen) -> Any:
+    from tf2onnx import optimizer, tfonnx
 
-    frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
-        folder,
-        None,
-        None,
-        tags,
-        [signature],
-        return_initialized_tables=True,
-        return_tensors_to_rename=True,
-    )
-    taken = [[names.get(tensor) for tensor in side] for side in (inputs, outputs)]
+    frozen, inputs, outputs, tables, names = model
+    taken = [[names.get(tensor, tensor) for tensor in side] for side in (inputs, outputs)]
     names |= {tensor: output_name(names[tensor], *taken) for tensor in outputs if tensor in names}
-    graphs.unshare_functions(frozen)  # tf2onnx consumes a loop's body when it converts the loop.
+    # tf2onnx consumes a loop's body when it converts the loop, and nested bodies share a scope.
+    graphs.unshare_functions(frozen)
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(frozen, name="")
         for op in graph.get_operations():

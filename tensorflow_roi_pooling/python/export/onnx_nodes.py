@@ -1,4 +1,4 @@
-"""ONNX's own RoiAlign and MaxRoiPool where they mean the same as our ops, and a scatter that sums.
+"""ONNX's own RoiAlign and MaxRoiPool where they mean the same as our ops, and reducing scatters.
 
 tf2onnx converts a TensorFlow graph, so each ONNX node travels through it disguised as a PyFunc
 whose token describes it. No optimiser folds a PyFunc, and a model with real ones is refused.
@@ -23,7 +23,12 @@ from tensorflow_roi_pooling.python.portable.shapes import sizes_of
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 CARRIER_OP = "PyFunc"
-SUMMING_SCATTERS = ("ScatterNd", "TensorScatterAdd", "TensorScatterSub")
+SCATTERS = {
+    **dict.fromkeys(("ScatterNd", "TensorScatterAdd", "TensorScatterSub"), "add"),
+    "TensorScatterMax": "max",
+    "TensorScatterMin": "min",
+}
+"""How each combines the values at a repeated index."""
 
 _MAX_POOLING_CORNER = 2.0**22  # ONNX Runtime turns corners into int32, unchecked.
 _MAX_SAMPLES = 2.0**22  # It tabulates all the samples of a box, in 32 bytes each.
@@ -68,7 +73,7 @@ def extract(call: Call) -> tf.Tensor:
 
 
 def scatter(node: NodeDef, inputs: Tensors) -> Tensors:
-    """Computes one of `SUMMING_SCATTERS` with ScatterElements.
+    """Computes one of `SCATTERS` with ScatterElements.
 
     tf2onnx's ScatterND overwrites at a repeated index. If told to add, it still loses sums in ONNX
     Runtime, whose threads race.
@@ -90,7 +95,7 @@ def scatter(node: NodeDef, inputs: Tensors) -> Tensors:
     elements = position[:, None] * length + tf.range(length)
     updates = -updates if node.op == "TensorScatterSub" else updates
     flat = [tf.reshape(tensor, [-1]) for tensor in (initial, elements, updates)]
-    total = tf.reshape(_carry("ScatterElements", {"reduction": "add"}, flat), sizes)
+    total = tf.reshape(_carry("ScatterElements", {"reduction": SCATTERS[node.op]}, flat), sizes)
     return [tf.ensure_shape(total, graphs.output_shape(node, 0))]
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.private import SavedModelLoader
+
 Arrays = Mapping[str, Any]
 Signatures = dict[str, Callable[[Arrays], Arrays]]
 
@@ -36,7 +38,7 @@ def _load_saved_model(path: Path, tags: Sequence[str]) -> Signatures:
     )
     with tf.Graph().as_default():
         session = tf.compat.v1.Session(config=config)
-        meta = tf.compat.v1.saved_model.load(session, list(tags), str(path), clear_devices=True)
+        meta = SavedModelLoader(str(path)).load(session, list(tags), clear_devices=True)
 
     def run(signature: Any, inputs: Arrays) -> Arrays:
         feeds = {signature.inputs[name].name: value for name, value in inputs.items()}

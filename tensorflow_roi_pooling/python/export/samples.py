@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.export.errors import ExportError
+from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
 
 Samples: TypeAlias = (
     str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
@@ -74,14 +74,16 @@ def _name(item: Any, specs: Specs) -> dict[str, Any] | None:
         return None
     if len(specs) == 1:
         return dict(zip(specs, arrays, strict=True))
-    fits = [[key for key, x in specs.items() if _fits(x, np.shape(array))] for array in arrays]
+    with blaming("a sample holds something that is not an array"):
+        fits = [[key for key, x in specs.items() if _fits(x, np.shape(array))] for array in arrays]
     if sorted(fits) != [[key] for key in sorted(specs)]:
         return None
     return {key: array for (key,), array in zip(fits, arrays, strict=True)}
 
 
 def _convert(value: Any, spec: tf.TensorSpec, key: str, what: str) -> np.ndarray:
-    array, dtype = np.asarray(value), spec.dtype
+    with blaming(f"{what}: the input {key} is not an array"):
+        array, dtype = np.asarray(value), spec.dtype
     if dtype == tf.string:
         return array
     if array.dtype.kind in "biufV":  # bfloat16 is a V.

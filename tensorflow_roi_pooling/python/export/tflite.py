@@ -75,5 +75,6 @@ def _explain(report: str) -> str:
         set(re.findall(r"'tf\.(\w+)' op is neither a custom op nor a flex op", report))
     )
     if missing:
-        return f"cannot export the op {', '.join(missing)}: TFLite has no builtin op for it"
+        reason = f"TFLite has no builtin op for it{converters.remedy(missing)}"
+        return f"cannot export the op {', '.join(missing)}: {reason}"
     return f"the TFLite converter failed: {report[:2000]}"

@@ -1,0 +1,63 @@
+"""One signature as a graph without variables or calls, which is what tf2onnx converts."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.compat.v1 import GraphDef
+
+from tensorflow_roi_pooling.python.export.calls import Tensors
+from tensorflow_roi_pooling.python.private import SavedModelLoader
+
+
+class Frozen(NamedTuple):
+    graph: GraphDef
+    inputs: list[str]
+    outputs: list[str]
+    tables: dict[bytes, Any]
+    """The keys and values of each lookup table."""
+    names: dict[str, str]
+    """The signature's name for each input and output tensor."""
+
+
+def of_objects(folder: str, tags: list[str], signature: str) -> Frozen:
+    from tf2onnx import tf_loader
+
+    wanted = {"return_initialized_tables": True, "return_tensors_to_rename": True}
+    return Frozen(*tf_loader.from_saved_model(folder, None, None, tags, [signature], **wanted))
+
+
+def of_session(folder: str, tags: list[str], signature: str) -> Frozen:
+    """For a TensorFlow 1 model, whose loops' bodies clash when it is loaded as objects."""
+    from tf2onnx import tf_loader
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        meta = SavedModelLoader(folder).load(session, tags, clear_devices=True)
+        feeds = dict(sorted(meta.signature_def[signature].inputs.items()))
+        fetches = dict(sorted(meta.signature_def[signature].outputs.items()))
+        fed, fetched = ([info.name for info in side.values()] for side in (feeds, fetches))
+        frozen = tf_loader.freeze_session(session, fed, fetched)
+        tables = {
+            node.attr["shared_name"].s: session.run(_entries(session.graph, node.name))
+            for node in frozen.node
+            if node.op == "HashTableV2"
+        }
+
+    @tf.function(autograph=False)
+    def serve(*tensors: tf.Tensor) -> Tensors:
+        results = tf.import_graph_def(frozen, dict(zip(fed, tensors, strict=True)), fetched)
+        return [*map(tf.ensure_shape, results, (info.tensor_shape for info in fetches.values()))]
+
+    function = serve.get_concrete_function(
+        *(tf.TensorSpec(info.tensor_shape, info.dtype) for info in feeds.values())
+    )
+    inputs, outputs = ([x.name for x in side] for side in (function.inputs, function.outputs))
+    names = dict(zip([*inputs, *outputs], [*feeds, *fetches], strict=True))
+    return Frozen(
+        tf_loader.from_function(function, inputs, outputs), inputs, outputs, tables, names
+    )
+
+
+def _entries(graph: tf.Graph, name: str) -> Tensors:
+    table = graph.get_operation_by_name(name)
+    keys, values = table.get_attr("key_dtype"), table.get_attr("value_dtype")
+    return tf.raw_ops.LookupTableExportV2(table_handle=table.outputs[0], Tkeys=keys, Tvalues=values)

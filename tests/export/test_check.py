@@ -1,0 +1,94 @@
+"""An export is loaded, and on request compared with the original, before it takes its place."""
+
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tensorflow_roi_pooling as roi
+from tensorflow_roi_pooling.python.export import cli, replacements, runtimes, tflite
+from tensorflow_time_two import time_two
+from tests.export import models
+
+INPUTS = {"x": np.float32([[1, 2], [3, 4]]), "count": np.int32([5, 6])}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("check") / "model"
+    specs = models.specs_of(INPUTS, x=[None, 2], count=[None])
+    models.save(folder, lambda x, count: {"twice": time_two(x), "count": count + 1}, specs)
+    return folder
+
+
+@pytest.mark.parametrize("to", models.FORMATS)
+def test_a_difference_is_named_and_the_earlier_export_stays(
+    to, model, tmp_path, monkeypatch, capsys
+):
+    np.savez(tmp_path / "inputs.npz", **INPUTS)
+    target = tmp_path / f"out.{to}"
+    arguments = [str(model), str(target), "--overwrite", "--check", str(tmp_path / "inputs.npz")]
+    assert cli.main(arguments) == 0
+    steps = re.findall(r"Step \d+, at \d+ s: (\w+)", capsys.readouterr().err)
+    converting = [] if to == "savedmodel" else ["Converting"]
+    assert steps == ["Reading", "Running", "Replacing", *converting, "Loading", "Comparing"]
+
+    monkeypatch.setattr(replacements.Portable, "__call__", lambda _, node, x: [x[0] * 2.125])
+    assert cli.main([*arguments, "--quiet"]) == 1
+    printed = capsys.readouterr().err
+    assert re.search(r"output twice .* At \[1, 1\] it is 8.5, and not 8.0.* off by 0.5", printed)
+    assert "Step" not in printed
+    np.testing.assert_array_equal(models.load(target)(**INPUTS)["twice"], 2 * INPUTS["x"])
+    assert cli.main([*arguments, "--tolerance", "0.07"]) == 0
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"x": [[1, 2]], "count": [5.0], "unused": 0},
+        {name: np.stack([value] * 3) for name, value in INPUTS.items()},
+        lambda: iter([[INPUTS["count"], INPUTS["x"]]]),
+        [("serving_default", INPUTS)],
+        tf.data.Dataset.from_tensors(INPUTS),
+    ],
+    ids=["lists", "stack", "function", "named", "dataset"],
+)
+def test_forms_of_inputs(check, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(replacements.Portable, "__call__", lambda _, node, x: [x[0] * 3])
+    with pytest.raises(roi.ExportError, match=r"twice .* it is (6|12).0, and not (4|8).0"):
+        roi.export_model(model, tmp_path / "out", check=check)
+
+
+@pytest.mark.parametrize(
+    ("check", "words"),
+    [
+        ("absent.npz", "not a readable .npz file"),
+        (__file__, "not a readable .npz file"),
+        ([], "holds no samples"),
+        (7, "must be a .npz file, a dict or an iterable"),
+        ({"x": INPUTS["x"]}, "has x, but serving_default takes count, x"),
+        ({**INPUTS, "x": np.zeros((2, 3))}, r"x must have shape \(None, 2\), got \(2, 3\)"),
+        ({**INPUTS, "x": [[1, 2], [3]]}, "input x"),
+        ({**INPUTS, "count": [0.5]}, "count must hold int32"),
+    ],
+)
+def test_bad_inputs(check, words, model, tmp_path):
+    with pytest.raises(roi.ExportError, match=words):
+        roi.export_model(model, tmp_path / "out", check=check)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_that_its_runtime_rejects_is_refused(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tflite, "write", lambda *call: call[3].write_bytes(b"not a flatbuffer"))
+    with pytest.raises(roi.ExportError, match="does not load in its own runtime"):
+        roi.export_model(model, tmp_path / "out.tflite")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_absent_runtime_is_reported_and_stops_a_check(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(runtimes.PACKAGES, "tflite", "absent_runtime")
+    with pytest.raises(roi.ExportError, match="cannot be checked: absent_runtime is not installed"):
+        roi.export_model(model, tmp_path / "out.tflite", check=INPUTS)
+    roi.export_model(model, tmp_path / "out.tflite")
+    assert "Not loading the export: absent_runtime is not installed" in capsys.readouterr().err
