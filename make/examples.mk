@@ -11,5 +11,5 @@ demo-3d: build ## Crop boxes from a volume, and draw their slices
 detector: build ## Train the example detector; ARGS=--quick suits a CPU
 	$(PYTHON) -m examples.detector.train $(ARGS)
 
-detector-export: build ## Export the trained detector three ways, and compare their results
+detector-export: build ## Export the trained detector three ways and in int8, and compare their results
 	$(PYTHON) -m examples.detector.deploy $(ARGS)

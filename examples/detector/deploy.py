@@ -1,4 +1,4 @@
-"""Exports the trained detector three ways, and checks that each gives the detector's results."""
+"""Exports the trained detector three ways and in int8, and checks each one's results."""
 
 import argparse
 import subprocess
@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
+from examples.detector import report, serve
 from examples.detector.model import Detector
 from examples.detector.scenes import NO_DIGIT, make_scenes
 from examples.detector.train import OUTPUT, WEIGHTS_NAME
@@ -17,6 +18,9 @@ from examples.detector.train import OUTPUT, WEIGHTS_NAME
 FORMATS = ("savedmodel", "tflite", "onnx")
 TOLERANCE = 1e-4
 NUM_SCENES = 64
+CALIBRATION_SCENES = 128
+SCORED_SCENES = 512
+MOST_AP50_LOST = 0.02
 
 
 def export(detector: Detector, images: np.ndarray, folder: Path) -> None:
@@ -33,6 +37,25 @@ def agrees(kind: str, found: Mapping[str, np.ndarray], expected: Mapping[str, np
     is_close = all(gap <= TOLERANCE for gap in gaps.values())
     listed = ", ".join(f"{name} {gap:.1e}" for name, gap in gaps.items())
     print(f"{kind:10}  {'ok' if is_close else 'DIFFERS'}  largest differences: {listed}")
+    return is_close
+
+
+def int8_keeps_its_accuracy(folder: Path) -> bool:
+    """Quantises on training scenes, and prints AP50 on test scenes beside the float model's."""
+    typical = make_scenes(CALIBRATION_SCENES, test=False).images
+    paths = folder / "detector.tflite", folder / "detector_int8.tflite"
+    roi.export_model(folder / "native", paths[1], overwrite=True, representative_dataset=typical)
+    scenes = make_scenes(SCORED_SCENES, test=True)
+    images = scenes.images.astype(np.float32)
+    before, after = (
+        report.average_precision(scenes, serve.run_tflite(x, images))[1] for x in paths
+    )
+    is_close = after >= before - MOST_AP50_LOST
+    print(
+        f"{'int8':10}  {'ok' if is_close else 'DIFFERS'}  AP50 {after:.3f} on {SCORED_SCENES} "
+        f"scenes, and {before:.3f} in float; {paths[1].stat().st_size // 1000} kB, "
+        f"and {paths[0].stat().st_size // 1000} kB in float"
+    )
     return is_close
 
 
@@ -63,6 +86,8 @@ def main(argv: list[str] | None = None) -> None:
     ]
     if not all(verdicts):
         sys.exit(f"An export differs from the detector by more than {TOLERANCE}")
+    if not int8_keeps_its_accuracy(arguments.output):
+        sys.exit(f"The int8 export loses more than {MOST_AP50_LOST} of AP50")
 
 
 if __name__ == "__main__":

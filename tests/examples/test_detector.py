@@ -102,4 +102,4 @@ def test_the_quick_setting_learns_and_its_exports_agree(tmp_path):
     printed = run("train", "--quick", "--compare-extractors")
     assert float(re.search(r"AP50 ([\d.]+)", printed)[1]) > 0.8
     assert printed.count("Step time with") == 2
-    assert run("deploy", "--weights", tmp_path / train.WEIGHTS_NAME).count(" ok ") == 3
+    assert run("deploy", "--weights", tmp_path / train.WEIGHTS_NAME).count(" ok ") == 4
