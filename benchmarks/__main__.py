@@ -1,11 +1,14 @@
 """Times the RoI ops beside whichever peers are installed, and prints the tables."""
 
 import argparse
+import importlib.util
 import json
 import multiprocessing
 import os
 import platform
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -92,7 +95,11 @@ def main() -> None:
     if "cpu" in devices and "our_ops" in report["versions"]:
         report["eager_overhead"] = _isolated(eager_overhead.seconds)
     _save(report, options.json)
-    print(Tables(report).markdown())
+    print(Tables(report).markdown(), end="\n\n", flush=True)
+    if "our_ops" not in options.skip and importlib.util.find_spec("tensorflow"):
+        command = [sys.executable, "-m", "benchmarks.exports", f"--only={options.only}"]
+        command += [f"--threads={options.threads}"]
+        subprocess.run([*command, "--device", *devices], check=True)
 
 
 if __name__ == "__main__":
