@@ -89,30 +89,36 @@ TF_ROI_SHARED void AddSlope(const Slope& axis, const Slope& other, Sum at_low,
   gradient->length += slope * share * axis.place;
 }
 
+// Adds the gradient of a point that is inside on both axes.
+template <class Sum, class Dot, class Total>
+TF_ROI_SHARED void AddPointGradient(const Plan& plan, const Box& box,
+                                    const Slope& y, const Slope& x, Dot dot,
+                                    Total total, BoxGradient<Sum>* gradient) {
+  const auto at = [&](int32_t row, int32_t column) -> Sum {
+    const Rect map = {{0, box.y.size}, {0, box.x.size}};
+    if (map.y.Contains(row) && map.x.Contains(column)) return dot(row, column);
+    return Extrapolates(plan) ? plan.points.extrapolation_value * total() : 0;
+  };
+  const Sum top_left = at(y.low, x.low), top_right = at(y.low, x.high);
+  const Sum bottom_left = at(y.high, x.low), bottom_right = at(y.high, x.high);
+  const Sum share = 1 / (Sum{box.y.samples} * box.x.samples);
+  AddSlope(y, x, bottom_left - top_left, bottom_right - top_right, share,
+           &gradient->y);
+  AddSlope(x, y, top_right - top_left, bottom_right - bottom_left, share,
+           &gradient->x);
+}
+
 template <class Sum, class Dot, class Total>
 TF_ROI_SHARED void AddPointsGradient(const Plan& plan, const Box& box,
                                      int32_t i, int32_t j, Dot dot, Total total,
                                      BoxGradient<Sum>* gradient) {
-  const auto at = [&](int32_t y, int32_t x) -> Sum {
-    const Rect map = {{0, box.y.size}, {0, box.x.size}};
-    if (map.y.Contains(y) && map.x.Contains(x)) return dot(y, x);
-    return Extrapolates(plan) ? plan.points.extrapolation_value * total() : 0;
-  };
   TF_ROI_NO_UNROLL
   for (int32_t down = 0; down < box.y.samples; ++down) {
     const Slope y(plan.points, box.y, i, plan.bins_y, down);
     TF_ROI_NO_UNROLL
     for (int32_t across = 0; y.inside && across < box.x.samples; ++across) {
       const Slope x(plan.points, box.x, j, plan.bins_x, across);
-      if (!x.inside) continue;
-      const Sum top_left = at(y.low, x.low), top_right = at(y.low, x.high);
-      const Sum bottom_left = at(y.high, x.low);
-      const Sum bottom_right = at(y.high, x.high);
-      const Sum share = 1 / (Sum{box.y.samples} * box.x.samples);
-      AddSlope(y, x, bottom_left - top_left, bottom_right - top_right, share,
-               &gradient->y);
-      AddSlope(x, y, top_right - top_left, bottom_right - bottom_left, share,
-               &gradient->x);
+      if (x.inside) AddPointGradient(plan, box, y, x, dot, total, gradient);
     }
   }
 }

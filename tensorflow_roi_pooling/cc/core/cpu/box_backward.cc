@@ -10,47 +10,76 @@
 namespace tf_roi::cpu {
 namespace {
 
-// For a few channels, a call of the vector loop costs more than the sum.
-template <class T>
-TF_ROI_SHARED SumOf<T> Dot(const Loops<T>& loops, const T* a, const T* b,
-                           int32_t count) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (count <= kFewChannels) {
-      T sum = a[0] * b[0];
-      for (int c = 1; c < kFewChannels && c < count; ++c) sum += a[c] * b[c];
-      return sum;
+// kChannels is the number of channels, or 0 if that is not a constant. For a
+// few, a call of the vector loop costs more than the sum.
+template <int kChannels, class T>
+BoxGradient<SumOf<T>> Differentiate(const Call& call, const Loops<T>& loops,
+                                    int32_t row, const Box& box) {
+  using Sum = SumOf<T>;
+  const Plan& plan = call.plan;
+  const int32_t channels = kChannels ? kChannels : plan.channels;
+  const int64_t width = plan.widths[box.map];
+  const T* map = static_cast<const T*>(call.maps[box.map]) +
+                 plan.ImageOffset(box.map, box.image);
+  const T* upstream =
+      static_cast<const T*>(call.grad_output) + plan.BinOffset(row, 0, 0);
+  const auto dot = [&](int32_t y, int32_t x) -> Sum {
+    const T* cell = map + (y * width + x) * channels;
+    if constexpr (kChannels == 0) {
+      return loops.dot(upstream, cell, channels);
+    } else {
+      return std::inner_product(upstream + 1, upstream + kChannels, cell + 1,
+                                *upstream * *cell);
     }
+  };
+  std::vector<Sum> widened;
+  const auto total = [&] {
+    widened.resize(channels);
+    loops.widen(upstream, channels, widened.data());
+    return std::accumulate(widened.begin(), widened.end(), Sum{0});
+  };
+
+  BoxGradient<Sum> gradient;
+  if (plan.grid == Grid::kPoints && box.y.samples == 1 && box.x.samples == 1 &&
+      !plan.is_volume) {
+    // Placing a point costs more than reading a few channels.
+    std::vector<Slope> columns;
+    for (int32_t j = 0; j < plan.bins_x; ++j) {
+      columns.emplace_back(plan.points, box.x, j, plan.bins_x, 0);
+    }
+    for (int32_t i = 0; i < plan.bins_y; ++i) {
+      const Slope y(plan.points, box.y, i, plan.bins_y, 0);
+      for (const Slope& x : columns) {
+        if (y.inside && x.inside)
+          AddPointGradient(plan, box, y, x, dot, total, &gradient);
+        upstream += channels;
+      }
+    }
+    return gradient;
   }
-  return loops.dot(a, b, count);
+  for (int32_t bin = 0; bin < plan.bins(); ++bin, upstream += channels) {
+    AddBinGradient(plan, plan.grid, plan.is_volume, box, bin / plan.bins_x,
+                   bin % plan.bins_x, dot, total, &gradient);
+  }
+  return gradient;
 }
 
 template <class T>
 void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
   const Plan& plan = call.plan;
-  const Box box = ReadBox(plan, row);
-  BoxGradient<SumOf<T>> gradient;
-  std::vector<SumOf<T>> widened;
-  if (box.image >= 0 && plan.channels > 0) {
-    const T* map = static_cast<const T*>(call.maps[box.map]) +
-                   plan.ImageOffset(box.map, box.image);
-    for (int32_t bin = 0; bin < plan.bins(); ++bin) {
-      const int32_t i = bin / plan.bins_x, j = bin % plan.bins_x;
-      const T* upstream =
-          static_cast<const T*>(call.grad_output) + plan.BinOffset(row, i, j);
-      const auto dot = [&](int32_t y, int32_t x) {
-        const int64_t cell = int64_t{y} * plan.widths[box.map] + x;
-        return Dot(loops, upstream, map + cell * plan.channels, plan.channels);
-      };
-      const auto total = [&] {
-        widened.resize(plan.channels);
-        loops.widen(upstream, plan.channels, widened.data());
-        return std::accumulate(widened.begin(), widened.end(), SumOf<T>{0});
-      };
-      AddBinGradient(plan, plan.grid, plan.is_volume, box, i, j, dot, total,
-                     &gradient);
-    }
+  auto* differentiate = Differentiate<0, T>;
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr decltype(differentiate) kFew[kFewChannels + 1] = {
+        nullptr, Differentiate<1, T>, Differentiate<2, T>, Differentiate<3, T>,
+        Differentiate<4, T>};
+    if (plan.channels <= kFewChannels) differentiate = kFew[plan.channels];
   }
-  StoreBoxGradient(plan, plan.is_volume, row, box, gradient, call.grad_boxes);
+  const Box box = ReadBox(plan, row);
+  const bool reads = box.image >= 0 && plan.channels > 0;
+  StoreBoxGradient(
+      plan, plan.is_volume, row, box,
+      reads ? differentiate(call, loops, row, box) : BoxGradient<SumOf<T>>{},
+      call.grad_boxes);
 }
 
 }  // namespace
