@@ -175,6 +175,14 @@ def test_arrays_as_numpy_makes_them():
     assert roi.crop_and_resize(RAMP, [], [], (2, 3)).shape == (0, 2, 3, 1)
 
 
+@pytest.mark.parametrize("size", [np.ceil([1.5, 2.5]), tf.TensorShape([2, 3]).dims])
+def test_sizes_as_numpy_and_tensorflow_1_make_them(size):
+    arguments = RAMP, WHOLE, [0], size
+    np.testing.assert_allclose(
+        roi.crop_and_resize(*arguments), tf.image.crop_and_resize(*arguments)
+    )
+
+
 def test_channels_first(device):
     image, *rest = scene(3, 5)
     with tf.device(device):
@@ -317,7 +325,8 @@ def test_an_empty_image_gives_the_extrapolation_value(device, implementation):
         ({"box_indices": None}, TypeError, "box_indices must hold each box's image"),
         ({"box_indices": np.array([0.5])}, TypeError, "box_indices must be int32 or int64"),
         ({"box_indices": [0, 0]}, ValueError, r"box_indices must have shape \[1\]"),
-        ({"crop_size": (2, 16385)}, ValueError, "must be from 1 to 16384, got 16385"),
+        ({"crop_size": (2, 16385)}, ValueError, "crop_size must be from 1 to 16384, got 16385"),
+        ({"crop_size": np.array([2.5, 2])}, TypeError, "crop_size must be a Python integer"),
         ({"crop_size": tf.ones([2])}, TypeError, "crop_size must hold integers"),
         ({"crop_size": tf.ones([3], tf.int32)}, ValueError, r"crop_size must have shape \[2\]"),
         ({"method": "cubic"}, ValueError, "method must be one of 'bilinear', 'nearest'"),

@@ -92,13 +92,17 @@ def positive(method: str, name: str, value: Any) -> float:
     return float(value)
 
 
+def _size_name(method: str) -> str:
+    return "crop_size" if method.startswith("crop_and_resize") else "output_size"
+
+
 def _split_output_size(method: str, output_size: Any) -> tuple[Any, ...]:
     kind = METHODS[method]
     if type(output_size) is not int and tensors.holds_tensor(output_size):
         output_size = _known_sizes(method, output_size)
     if isinstance(output_size, np.ndarray):
         output_size = output_size.tolist()
-    if isinstance(output_size, (int, np.integer)):
+    if isinstance(output_size, (int, np.integer, tf.compat.v1.Dimension)):
         return (output_size,) * kind.axes
     try:
         sizes = tuple(itertools.islice(output_size, kind.axes + 1))
@@ -106,7 +110,7 @@ def _split_output_size(method: str, output_size: Any) -> tuple[Any, ...]:
         sizes = ()
     if len(sizes) != kind.axes:
         expected = f"an integer or ({', '.join(kind.axis_names)})"
-        raise TypeError(f"{method}: output_size must be {expected}, got {output_size!r}")
+        raise TypeError(f"{method}: {_size_name(method)} must be {expected}, got {output_size!r}")
     return sizes
 
 
@@ -117,6 +121,7 @@ def _known_sizes(method: str, value: Any) -> Any:
 
 
 def check_integer(method: str, name: str, value: Any, low: int, high: int) -> int:
+    value = tf.compat.dimension_value(value)  # An item of a shape, in TensorFlow 1.
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise TypeError(f"{method}: {name} must be a Python integer, got {value!r}")
     if not low <= value <= high:
@@ -198,9 +203,9 @@ def _checked_spec(method: str, *sizes: Any, **options: Any) -> RoiSpec:
             fields[name] = _CHECKS[name](method, name, value)
     limit = MAX_CROP_SIZE if METHODS[method].grid is Grid.POINTS else MAX_OUTPUT_SIZE
     for name, size in zip(METHODS[method].axis_names, sizes, strict=True):
-        fields[f"output_{name}"] = check_integer(method, "output_size", size, 1, limit)
+        fields[f"output_{name}"] = check_integer(method, _size_name(method), size, 1, limit)
     spec = RoiSpec(method, **fields)
-    check_integer(method, "the product of output_size", spec.bins, 1, MAX_BINS)
+    check_integer(method, f"the product of {_size_name(method)}", spec.bins, 1, MAX_BINS)
     if spec.box_gradients and spec.mode != "avg":
         raise ValueError(f"{method}: box_gradients needs mode 'avg', got {spec.mode!r}")
     return spec

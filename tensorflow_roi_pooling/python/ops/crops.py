@@ -115,7 +115,7 @@ def _resize(
         extrapolation_value=extrapolation_value,
         box_gradients=True,
     )
-    given = Boxes(boxes, _as_indices(box_indices))
+    given = Boxes(boxes, _as_integers(box_indices))
     return crop(spec, size, [image], given, _output_dtype(op, dtype), *options)
 
 
@@ -140,7 +140,7 @@ def make_spec(method: str, crop_size: Any, **options: Any) -> tuple[RoiSpec, tf.
     if tf.is_tensor(value := options.get("extrapolation_value")):
         options["extrapolation_value"] = tensors.known_value(method, "extrapolation_value", value)
     if not tensors.holds_tensor(crop_size):
-        return arguments.make_spec(method, crop_size, **options), None
+        return arguments.make_spec(method, _as_integers(crop_size), **options), None
     size = _size_tensor(method, crop_size)
     known = tensors.value_if_known(method, "crop_size", size)
     if known is not None:
@@ -205,12 +205,12 @@ def _size_tensor(method: str, value: Any) -> tf.Tensor:
     return size
 
 
-def _as_indices(value: Any) -> Any:
+def _as_integers(value: Any) -> Any:
     """TensorFlow's op takes an array of any whole numbers, such as `np.zeros(count)`."""
     is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "fiu"
     if is_numbers and value.dtype not in (np.int32, np.int64):
         with np.errstate(invalid="ignore"):
-            indices = value.astype(np.int64)
-        if np.array_equal(indices, value):
-            return indices
+            integers = value.astype(np.int64)
+        if np.array_equal(integers, value):
+            return integers
     return value
