@@ -22,7 +22,12 @@ _LINE = 16
 _GROUP_ELEMENTS = 2**21
 _AFFORDABLE_ELEMENTS = 2**24
 
+# The order of the doublings. Taller windows first leaves the fewest that run over an edge, and
+# wider ones first keeps the earliest of equal cells.
+_TALLER_FIRST, _WIDER_FIRST = (0, 1), (1, 0)
+
 Tensors = Sequence[tf.Tensor]
+Axes = tuple[int, int]
 
 
 def _level(length: int) -> int:
@@ -73,10 +78,10 @@ class Windows(NamedTuple):
         rows = tf.where(is_nan(rows), infinity, tf.minimum(rows / scale, largest))
         rows = tf.concat([rows, tf.fill(scale.shape, infinity)], 0)
         last, is_bad = tf.shape(rows, tf.int64)[0] - 1, tf.reshape(is_nan(empty), [-1, 1, 1])
-        corners = [tf.where(is_bad, last, at) for at in self._corners(rows)]
+        corners = [tf.where(is_bad, last, at) for at in self._corners(rows, _TALLER_FIRST)]
 
         def of_group(values: tf.Tensor, channels: slice) -> tf.Tensor:
-            (windows,) = self._double([values], lambda a, b: [tf.maximum(a[0], b[0])])
+            (windows,) = self._double([values], _TALLER_FIRST, lambda a, b: [tf.maximum(*a, *b)])
             best = functools.reduce(tf.maximum, (tf.gather(windows, at) for at in corners))
             return tf.where(best > largest, nan, best) * scale[:, channels]
 
@@ -84,7 +89,7 @@ class Windows(NamedTuple):
 
     def winners(self, rows: tf.Tensor) -> list[tf.Tensor]:
         """The rank of each bin's first NaN, or else of its first maximum, by group of channels."""
-        corners = self._corners(rows)
+        corners = self._corners(rows, _WIDER_FIRST)
         row = tf.range(tf.shape(rows, tf.int32)[0])[:, None]
         ranks = tf.where(row > 0, FIRST_RANK - tf.maximum(row - 1, 0) % math.prod(self.map_size), 0)
 
@@ -94,7 +99,7 @@ class Windows(NamedTuple):
 
         def of_group(values: tf.Tensor, _: slice) -> tf.Tensor:
             fields = [values, ranks + tf.zeros_like(values, tf.int32)]
-            windows, window_ranks = self._double(fields, earlier_on_ties)
+            windows, window_ranks = self._double(fields, _WIDER_FIRST, earlier_on_ties)
             found = [tf.gather(windows, at) for at in corners]
             return first_winner(
                 found,
@@ -119,23 +124,28 @@ class Windows(NamedTuple):
                 results.append(compute(values, channels))
         return results
 
-    def _double(self, fields: Tensors, combine: Callable[[Tensors, Tensors], Tensors]) -> Tensors:
-        """Appends the wider windows to the table's rows, and then the taller ones to all those.
+    def _double(
+        self, fields: Tensors, axes: Axes, combine: Callable[[Tensors, Tensors], Tensors]
+    ) -> Tensors:
+        """Appends the windows along one axis to the table's rows, then the other's to all those.
 
         Rows stay flat. A window that runs over the edge of its map is never read.
         """
-        height, width = self.map_size
-        for length, step in ((width, 1), (height, width)):
+        for axis in axes:
             levels = [fields]
-            for level in range(_level(length)):
-                shift, last = step << level, levels[-1]
+            for level in range(_level(self.map_size[axis])):
+                shift, last = self._step(axis) << level, levels[-1]
                 levels.append(combine([x[:-shift] for x in last], [x[shift:] for x in last]))
             fields = [tf.concat(parts, 0) for parts in zip(*levels, strict=True)]
         return fields
 
-    def _corners(self, rows: tf.Tensor) -> list[tf.Tensor]:
+    def _step(self, axis: int) -> int:
+        """The rows from a cell to the next one along an axis."""
+        return 1 if axis else self.map_size[1]
+
+    def _corners(self, rows: tf.Tensor, axes: Axes) -> list[tf.Tensor]:
         """Where `_double` puts the four windows of each bin, or 0 for an empty bin."""
-        output_size, (height, width) = self.terms.output_size, self.map_size
+        output_size = self.terms.output_size
         boxes = {name: x[:, :, None] for name, x in self.terms.boxes.items()}
         bins = self.terms.describe(boxes, tf.range(max(output_size))[None, None])
         has_cells = bins["count"] > 0.0
@@ -145,13 +155,14 @@ class Windows(NamedTuple):
         level = tf.gather(levels, length)
         second = first + length - tf.gather(tf.constant([1 << n for n in levels], tf.int64), length)
 
-        total, starts = tf.shape(rows, tf.int64)[0], []
-        for side, step in ((width, 1), (height, width)):
-            sizes = [total - step * (2**n - 1) for n in range(_level(side) + 1)]
+        total, starts = tf.shape(rows, tf.int64)[0], {}
+        for axis in axes:
+            count = _level(self.map_size[axis]) + 1
+            sizes = [total - self._step(axis) * (2**n - 1) for n in range(count)]
             sizes = tf.maximum(tf.stack(sizes), 0)
-            starts.append(tf.cumsum(sizes) - sizes)
+            starts[axis] = tf.cumsum(sizes) - sizes
             total = tf.reduce_sum(sizes)
-        start = tf.stack([tf.gather(starts[1], level[0]), tf.gather(starts[0], level[1])])
+        start = tf.stack([tf.gather(starts[axis], level[axis]) for axis in (0, 1)])
         parts = [
             tf.where(has_cells, start + bins["first_row"] + cell * bins["row_step"], -total)
             for cell in (first, second)
