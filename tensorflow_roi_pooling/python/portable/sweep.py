@@ -5,7 +5,8 @@ So shapes are static, as XLA needs; memory is one block's; and a huge bin costs 
 slows no other. A bin may span blocks, and an empty one takes a single idle lane.
 
 Most runtimes copy what a step adds to. So a block is a fixed share of that, which makes the number
-of steps independent of the number of boxes, and the time linear in it.
+of steps independent of the number of boxes, and the time linear in it. An output is also made in
+parts of a few boxes, so that a step copies little more than it computes.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from tensorflow_roi_pooling.python.portable.terms import (
 )
 
 DISTINCT_BINS = "add_to_distinct_bins"
-"""Names the one scatter whose indices repeat only where the result is thrown away."""
+"""Names the scatters whose indices repeat only where the result is thrown away."""
 
 _BINS_PER_LANE = 16
 _FEWEST_ELEMENTS = 2**16
@@ -62,7 +63,8 @@ class Sweep(NamedTuple):
 
         The state may be an accumulator of `rows`.
         """
-        return self._loop(lambda block, *state: step(block.step, *state), state, derivative, rows)
+        boxes, lanes = (tf.constant(0), self.slots.num_boxes), self._lanes(rows)
+        return self._loop(lambda x, *state: step(x.step, *state), state, derivative, boxes, lanes)
 
     def fold(
         self,
@@ -76,52 +78,75 @@ class Sweep(NamedTuple):
 
         `empty` is the result, for each box, of a bin with no term. It is 0 if the box has terms.
         """
-        shape = [self.slots.size, *self.terms.output_size, self.channels]
+        slots, crop, lanes = self.slots, [*self.terms.output_size, self.channels], self._lanes()
+        # Enough boxes for two blocks, whatever their terms, since a part's last block is not full.
+        size = tf.minimum(2 * tf.size(lanes, tf.int32) // self.terms.spec.bins + 1, slots.size)
+        numbers, blank = tf.range(size), tf.zeros([size + 1, *crop], empty.dtype)
         nothing = tf.fill([1, self.channels], tf.constant(neutral, empty.dtype))
-        spare = tf.cast(tf.stack([self.slots.num_boxes, 0, 0]), tf.int64)
+        spare = tf.cast(tf.stack([size, 0, 0]), tf.int64)
 
-        def step(block: _Block, output: tf.Tensor, carry: tf.Tensor) -> State:
-            values = tf.concat([nothing, carry, values_of(block.step)], 0)
-            totals = _scan(values, block.term, combine)[2:]
-            # Each bin gets one addition, to zero. Unlike an update, that can be vectorised.
-            targets = tf.where(block.ends_bin[:, None], block.bins, spare)
-            return accumulator.add(output, targets, totals, DISTINCT_BINS), totals[-1:]
+        def add_part(first: tf.Tensor, output: tf.Tensor) -> State:
+            origin = tf.cast(tf.stack([first, 0, 0]), tf.int64)
 
-        output = accumulator.start(tf.broadcast_to(empty[:, None, None, None], shape))
-        return accumulator.finish(self._loop(step, (output, nothing), derivative)[0], empty.dtype)
+            def step(block: _Block, part: tf.Tensor, carry: tf.Tensor) -> State:
+                values = tf.concat([nothing, carry, values_of(block.step)], 0)
+                totals = _scan(values, block.term, combine)[2:]
+                # Each bin gets one addition, to zero. Unlike an update, that can be vectorised.
+                targets = tf.where(block.ends_bin[:, None], block.bins - origin, spare)
+                return accumulator.add(part, targets, totals, DISTINCT_BINS), totals[-1:]
 
-    def _loop(
-        self, step: Callable[..., State], state: State, derivative: Derivative, rows: Size = 0
-    ) -> State:
+            state, end = (accumulator.start(blank), nothing), first + size
+            part, _ = self._loop(step, state, derivative, (first, end), lanes)
+            part = accumulator.finish(part, empty.dtype)[:-1]
+            targets = tf.minimum(first + numbers, slots.num_boxes)[:, None]
+            return end, _like(output, accumulator.add(output, targets, part, DISTINCT_BINS))
+
+        output = accumulator.start(tf.broadcast_to(empty[:, None, None, None], [slots.size, *crop]))
+        _, output = tf.while_loop(
+            lambda first, _: first < slots.num_boxes,
+            add_part,
+            (tf.constant(0), output),
+            parallel_iterations=1,
+        )
+        return accumulator.finish(output, empty.dtype)
+
+    def _lanes(self, rows: Size = 0) -> tf.Tensor:
+        """Numbers one lane more than a block has, to see where the next starts."""
         bins = tf.cast(self.slots.size, tf.int64) * self.terms.spec.bins
         channels = max(self.channels, 1) if isinstance(self.channels, int) else 256
         most = tf.minimum(tf.maximum(bins, tf.cast(rows, tf.int64)), tf.int32.max)
-        lanes = choose_lanes(tf.cast(most, tf.int32), channels)
-        # One lane more than a block has, to see where the next starts. No more bins can fit.
-        lane = tf.range(lanes + 1)
+        return tf.range(choose_lanes(tf.cast(most, tf.int32), channels) + 1)
+
+    def _loop(
+        self,
+        step: Callable[..., State],
+        state: State,
+        derivative: Derivative,
+        boxes: tuple[tf.Tensor, Size],
+        lanes: tf.Tensor,
+    ) -> State:
+        """Visits the boxes from the first of `boxes` up to the second."""
 
         def body(cursor: State, state: State) -> tuple[State, State]:
-            block, cursor = self._block(cursor, lane, derivative)
-            return cursor, tuple(
-                new if tf.executing_eagerly() else tf.ensure_shape(new, old.shape)
-                for new, old in zip(step(block, *state), state, strict=True)
-            )
+            block, cursor = self._block(cursor, boxes[1], lanes, derivative)
+            return cursor, tuple(map(_like, state, step(block, *state)))
 
         zero = tf.constant(0)
         return tf.while_loop(
             lambda cursor, _: cursor[0] < self.slots.num_boxes,
             body,
-            ((zero, zero, zero), state),
+            ((boxes[0], zero, zero), state),
             parallel_iterations=1,
         )[1]
 
     def _block(
-        self, cursor: State, lane: tf.Tensor, derivative: Derivative
+        self, cursor: State, end: Size, lane: tf.Tensor, derivative: Derivative
     ) -> tuple[_Block, State]:
         """The block at `cursor`, which is a box, a bin and a term, and the next block's cursor."""
         first_box, first_bin, done = cursor
         terms, spec, size = self.terms, self.terms.spec, tf.size(lane, tf.int32)
-        box = tf.minimum(first_box + (first_bin + lane) // spec.bins, self.slots.num_boxes)
+        box, spare = first_box + (first_bin + lane) // spec.bins, self.slots.num_boxes
+        box = tf.where(box < tf.minimum(end, spare), box, spare)
         bin_number = (first_bin + lane) % spec.bins
         bin_yx = tf.stack(unravel(bin_number, terms.output_size))
         by_axes = tf.stack(unravel(bin_number, spec.output_size)) if spec.kind.axes > 2 else bin_yx
@@ -164,6 +189,11 @@ class Sweep(NamedTuple):
 
         step = Step(taps, ranks, pick)
         return _Block(step, bins, term, tf.equal(term + 1, count)), cursor
+
+
+def _like(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+    """Keeps the shape of a loop's variable."""
+    return new if tf.executing_eagerly() else tf.ensure_shape(new, old.shape)
 
 
 def _select(pairs: Geometry, indices: tf.Tensor) -> Geometry:
