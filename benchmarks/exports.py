@@ -44,6 +44,13 @@ _SCALED = {
             "`roi_pooling`": {"op": "roi_pooling"},
             "`ps_roi_pooling`": {"op": "ps_roi_pooling", "channels": 1029},
             "`ps_roi_align`": {"op": "ps_roi_align", "channels": 1029},
+            "`precise_roi_pooling`": {"op": "precise_roi_pooling"},
+            "`roi_align_3d`": {
+                "op": "roi_align_3d",
+                "image_size": (256, 384, 384),
+                "channels": 16,
+                "output_size": 4,
+            },
             "`crop_and_resize`": {"op": "crop_and_resize"},
         }
     ).items()
@@ -224,7 +231,13 @@ def _cpu_rows() -> Iterator[Row]:
     )
     if "tflite" in formats:
         yield row(
-            "TFLite, one sample", "Four gathers", 1.25, *head, _GATHER_HEAD, "tflite", "tflite"
+            "TFLite, one sample",
+            "Four gathers",
+            1.25,
+            *head,
+            _GATHER_HEAD,
+            "tflite",
+            "tflite",
         )
     for to in formats:
         if to != "onnx":

@@ -38,6 +38,8 @@ def _variant(name):
     def call(features, boxes):
         if "rotated" in name:
             boxes = tf.concat([boxes, boxes[:, 1:2]], 1)
+        if "volume" in name:
+            features, boxes = features[:, None], tf.gather(boxes, [0, 1, 2, 0, 3, 4, 4], axis=1)
         return problem.call([features, features[:, ::2, ::2]], boxes, "native")
 
     return call
@@ -49,7 +51,7 @@ def _crop(method):
     )
 
 
-_VARIANTS = ["pooling", "align_fixed", "max_fixed", "pyramid_fixed", "rotated_fixed", "ps_fixed"]
+_VARIANTS = ["pooling", *(name for name in cases.VARIANTS if name.endswith("_fixed"))]
 CALLS = {name: _variant(name) for name in _VARIANTS} | {
     "bilinear": _crop("bilinear"),
     "nearest": _crop("nearest"),
