@@ -11,7 +11,7 @@ from tests.portable import cases
 
 def _with_unknown_shapes(problem, jit_compile):
     """A decorator that traces once, however often it is applied."""
-    unknown = tf.TensorSpec([None] * 4)
+    unknown = tf.TensorSpec([None] * problem.maps[0].ndim)
     signature = [[unknown] * len(problem.maps), tf.TensorSpec([None, None]), unknown]
     function = tf.function(
         cases.output_and_gradients(problem.call),

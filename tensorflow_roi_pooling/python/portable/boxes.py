@@ -128,7 +128,8 @@ def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: Sequence[Size]
         sides = far - near
         chosen = choose_maps(spec, num_maps if spec.kind.pyramid else 1, sides[0] * sides[1])
     map_size = tf.transpose(tf.gather(table.map_sizes, chosen))
-    cells = product(tf.cast(side, tf.int64) for side in tf.unstack(map_size, spec.kind.axes))
+    # TFLite cannot unstack an empty tensor, which this is if there are no boxes.
+    cells = product(tf.cast(map_size[axis], tf.int64) for axis in range(spec.kind.axes))
     map_size = tf.cast(map_size, tf.float32)
 
     if spec.kind.normalized:
