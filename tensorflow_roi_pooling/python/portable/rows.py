@@ -91,8 +91,10 @@ def _split_columns(
         rows = tf.reshape(rows, [-1, shape[-1]])
     slots = make_slots(rows)
     by_column = slots.fill(tf.transpose(rows, [1, 0]), axis=1)
-    # TFLite has the gradient of this slice, but not that of a strided one.
-    coordinates = tf.slice(by_column, [shape[-1] - wanted, 0], [wanted, -1])
+    coordinates = by_column
+    if same(shape[-1], wanted) is not True:
+        # TFLite lacks a strided slice's gradient, and XLA a plain one's second derivative.
+        coordinates = tf.split(by_column, [shape[-1] - wanted, wanted])[1]
     coordinates = with_shape(coordinates, [wanted, None])
     if boxes.indices is not None:
         return slots, coordinates, _per_slot(slots, boxes.indices)
