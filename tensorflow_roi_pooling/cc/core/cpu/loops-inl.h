@@ -16,13 +16,19 @@ template <class T, class Block, class... Arguments>
 TF_ROI_SHARED void ForEachBlock(const Taps<SumOf<T>>& taps,
                                 const Arguments&... arguments) {
   constexpr int kFull = kFullLanes<T>;
-  // AVX-512 has twice the registers.
-  constexpr int kMost = TF_ROI_VECTOR_BYTES >= 64 ? 8 : 4;
+  constexpr bool kAvx512 = TF_ROI_VECTOR_BYTES >= 64;  // Twice the registers.
   const int32_t channels = taps.channels;
   int32_t c = 0;
   if (taps.channel_step == 1) {
-    for (; c + kMost * kFull <= channels; c += kMost * kFull) {
-      Block::template Run<kFull, kMost>(c, taps, arguments...);
+    if constexpr (kAvx512 || Block::kKeepsOnlySums) {
+      for (; c + 8 * kFull <= channels; c += 8 * kFull) {
+        Block::template Run<kFull, 8>(c, taps, arguments...);
+      }
+    }
+    if constexpr (!kAvx512) {
+      for (; c + 4 * kFull <= channels; c += 4 * kFull) {
+        Block::template Run<kFull, 4>(c, taps, arguments...);
+      }
     }
     for (; c + 2 * kFull <= channels; c += 2 * kFull) {
       Block::template Run<kFull, 2>(c, taps, arguments...);
@@ -47,6 +53,7 @@ TF_ROI_SHARED void Finish(Vector<SumOf<T>, kLanes> result,
 template <class T, bool kGiven>
 struct SumBlock {
   using Sum = SumOf<T>;
+  static constexpr bool kKeepsOnlySums = !kGiven;
 
   template <int kLanes, int kCount>
   static TF_ROI_SHARED void Run(int32_t c, const Taps<Sum>& taps,
@@ -82,6 +89,7 @@ struct SumBlock {
 template <class T, bool kSamples, bool kChosen>
 struct MaxBlock {
   using Sum = SumOf<T>;
+  static constexpr bool kKeepsOnlySums = false;
 
   // Reads the candidate that starts at `tap`, and returns the next.
   template <int kLanes, int kCount>
@@ -156,6 +164,7 @@ struct MaxBlock {
 template <class T, bool kGiven>
 struct SpreadBlock {
   using Sum = SumOf<T>;
+  static constexpr bool kKeepsOnlySums = false;
 
   template <int kLanes, int kCount>
   static TF_ROI_SHARED void Run(int32_t c, const Taps<Sum>& taps,
