@@ -32,6 +32,7 @@ DISTINCT_BINS = "add_to_distinct_bins"
 
 _BINS_PER_LANE = 16
 _FEWEST_ELEMENTS = 2**16
+_CACHED_ELEMENTS = 2**21
 
 
 class _Block(NamedTuple):
@@ -46,7 +47,10 @@ class _Block(NamedTuple):
 def choose_lanes(rows: tf.Tensor, channels: int) -> tf.Tensor:
     """The lanes for an accumulator of `rows`. With few channels, geometry takes the most memory."""
     fewest = min(max(_FEWEST_ELEMENTS // channels, 64), 2048)
-    return tf.maximum(rows // (_BINS_PER_LANE + 256 // channels), fewest)
+    lanes = rows // (_BINS_PER_LANE + 256 // channels)
+    if tf.executing_eagerly():  # Nothing is copied, so a block may stay in the cache.
+        lanes = tf.minimum(lanes, _CACHED_ELEMENTS // channels)
+    return tf.maximum(lanes, fewest)
 
 
 class Sweep(NamedTuple):
