@@ -249,11 +249,11 @@ def test_a_bad_size_is_refused_at_run_time(device, implementation, size):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
-def test_an_output_that_bypasses_the_cache_has_the_bits_of_a_small_one(device, dtype):
+def test_an_output_that_bypasses_the_cache_has_the_bits_of_a_small_one(dtype):
     image, boxes, indices = scene(8, 176, count=256, size=(9, 11))
     crop = functools.partial(roi.crop_and_resize, np.abs(50 * image).astype(dtype))
-    for path in running.cpu_paths(device):
-        with tf.device(device), running.cpu_path(path):
+    for path in running.cpu_paths("/CPU:0"):
+        with tf.device("/CPU:0"), running.cpu_path(path):
             whole = crop(boxes, indices, 7, "bilinear", 2.0).numpy()
             assert whole.nbytes > 8 << 20
             np.testing.assert_array_equal(

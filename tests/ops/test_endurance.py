@@ -60,7 +60,7 @@ def bytes_in_use(device):
 
 @pytest.mark.parametrize("mode", [pytest.param("eager", marks=pytest.mark.slow), "graph", "xla"])
 def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
-    """Every step runs each kind of raw op that training uses, and each of the six functions."""
+    """Every step runs each kind of raw op that training uses, and each of the functions."""
     family = [scenes.make(variant, num_boxes=4) for variant in scenes.ONE_OF_EACH]
     with tf.device(device):
         weights = [[tf.Variable(features) for features in scene.maps] for scene in family]
@@ -73,7 +73,7 @@ def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
                 scene.call(maps, rows, **({"box_gradients": True} if scene is family[1] else {}))
                 for scene, maps, rows in zip(family, weights, boxes, strict=True)
             ]
-            loss = tf.nn.l2_loss(tf.stack(outputs))
+            loss = tf.add_n([tf.nn.l2_loss(output) for output in outputs])
         grads, box_grad = tape.gradient(loss, (weights, boxes[1]))
         for weight, grad in zip(tf.nest.flatten(weights), tf.nest.flatten(grads), strict=True):
             weight.assign_sub(1e-3 * grad)
