@@ -17,7 +17,7 @@ export DEBUG JOBS
 
 WORKERS = logical
 # Each holds a CUDA context.
-test-gpu test-gpu-sanitize: WORKERS = 4
+test-gpu test-gpu-memcheck test-gpu-racecheck: WORKERS = 4
 # A worker takes neighbouring tests, which share their set-up, and steals more when it runs out.
 PYTEST_WORKERS = $(if $(filter-out 0,$(WORKERS)),--numprocesses $(WORKERS) --dist worksteal)
 
@@ -25,7 +25,8 @@ CXX_FILES = $(shell find tensorflow_* $(wildcard tests benchmarks examples) -typ
 	\( -name '*.h' -o -name '*.cc' -o -name '*.cuh' -o -name '*.cu' \))
 
 .DEFAULT_GOAL := build
-.PHONY: help venv build core test test-gpu test-gpu-sanitize test-huge test-slow lint format wheel clean
+.PHONY: help venv build core test test-gpu test-huge test-slow lint format wheel clean
+.PHONY: test-gpu-sanitize test-gpu-memcheck test-gpu-racecheck
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -53,12 +54,14 @@ test: build ## Run the tests on the CPU
 test-gpu: build ## Run the tests on the GPU; fails if there is none
 	$(PYTHON) -m pytest $(PYTEST_WORKERS) --gpu -m 'not slow and not huge' $(PYTEST_ARGS)
 
-test-gpu-sanitize: core ## Run every CUDA kernel under compute-sanitizer's memcheck and racecheck
-	for tool in memcheck racecheck; do \
-		compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
-			$(PYTHON) -m pytest $(PYTEST_WORKERS) --confcutdir tests/cuda tests/cuda \
-			-k 'oracle and (own or T4)' $(PYTEST_ARGS) || exit; \
-	done
+test-gpu-sanitize: test-gpu-memcheck test-gpu-racecheck ## Run every CUDA kernel under compute-sanitizer
+
+# racecheck is far slower, so it takes the smallest shapes that reach every kernel and cut tiles.
+test-gpu-memcheck: SANITIZED = oracle and (own or T4) or to_the_boxes or uint8
+test-gpu-racecheck: SANITIZED = (oracle and own or to_the_boxes) and (tiny or half or many_boxes)
+test-gpu-memcheck test-gpu-racecheck: test-gpu-%: core
+	compute-sanitizer --tool $* --target-processes all --error-exitcode 1 $(PYTHON) -m pytest \
+		$(PYTEST_WORKERS) --confcutdir tests/cuda tests/cuda -k '$(SANITIZED)' $(PYTEST_ARGS)
 
 test-huge: build ## Run the tests with over 2^31 elements; PYTEST_ARGS=--gpu for the GPU
 	$(PYTHON) -m pytest -m huge $(PYTEST_ARGS)
