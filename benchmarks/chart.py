@@ -14,31 +14,32 @@ _DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
 def _times(page: str, workload: str) -> list[list[float]]:
-    """Our forward and backward times, then torchvision's."""
+    """Our forward and backward times, then torchvision's. A pass that it lacks is NaN."""
     row = next(
         line for line in page.splitlines() if line.startswith(f"| `{workload}` |") and " / " in line
     )
-    return [[float(time) for time in cell.split("/")] for cell in row.split("|")[2:4]]
+    cells = row.replace("-", "nan").split("|")[2:4]
+    return [[float(time) for time in cell.split("/")] for cell in cells]
 
 
 def main() -> None:
     page = (_DOCS / "performance.md").read_text()
     times = np.array([_times(page, name) for name in workloads.MAIN])
     speed_ups = times[:, 1] / times[:, 0]
-    figure, axes = plt.subplots(figsize=(8, 3), layout="constrained")
+    figure, axes = plt.subplots(figsize=(10, 3.6), layout="constrained")
     places = np.arange(len(speed_ups))
     for column, (label, color) in enumerate([("Forward", "#1f6feb"), ("Backward", "#e8912d")]):
         bars = axes.bar(
             places + 0.4 * column - 0.2, speed_ups[:, column], 0.38, label=label, color=color
         )
-        axes.bar_label(bars, fmt="%.1f\N{MULTIPLICATION SIGN}")
+        axes.bar_label(bars, fmt="%.1f", fontsize=8)
     axes.axhline(1, color="black", linewidth=0.8, linestyle="--", label="torchvision")
-    axes.set_xticks(places, list(workloads.MAIN))
-    axes.set_ylabel("Speed-up")
+    axes.set_xticks(places, list(workloads.MAIN), rotation=25, ha="right")
+    axes.set_ylabel("Times as fast")
     axes.set_title("GPU kernels against torchvision, float32", loc="left")
     axes.margins(y=0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="upper right", ncols=3)
     figure.savefig(_DOCS / "speed.png", dpi=100)
 
 
