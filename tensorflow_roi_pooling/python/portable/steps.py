@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tensorflow_op_kit import tracing_for_xla
 from tensorflow_roi_pooling.python.portable.terms import Taps
 
 Combine = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -19,6 +20,17 @@ def after(earlier: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
     first = tf.reshape(earlier, [-1])[:1]
     zero = tf.minimum(tf.reduce_sum(tf.cast(first > 0, tf.int32)), 0)
     return tensor - tf.cast(zero, tensor.dtype)
+
+
+def stored(tensor: tf.Tensor) -> tf.Tensor:
+    """Returns `tensor`, which XLA must then compute once.
+
+    On a CPU it would keep all the tensor's sources, and redo the work for each reader. It never
+    redoes a division, and cannot tell that this one is by 1.
+    """
+    if not (tracing_for_xla() and tensor.dtype.is_floating):
+        return tensor
+    return tensor / tf.maximum(tf.minimum(tensor, 1.0), 1.0)
 
 
 class Step(NamedTuple):

@@ -16,7 +16,7 @@ from tensorflow_op_kit import tracing_for_xla
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.shapes import Size, unravel
 from tensorflow_roi_pooling.python.portable.slots import Slots
-from tensorflow_roi_pooling.python.portable.steps import Combine, State, Step
+from tensorflow_roi_pooling.python.portable.steps import Combine, State, Step, stored
 from tensorflow_roi_pooling.python.portable.terms import (
     FIRST_RANK,
     Cells,
@@ -94,12 +94,7 @@ class Unrolled(NamedTuple):
                     values = values_of(make())
                 latest = [combine(latest[0], values) if number else values]
             totals += latest
-        total = tf.concat(totals, 1)
-        if tracing_for_xla() and empty.dtype.is_floating:
-            # On a CPU, XLA would keep every gather and redo the sum for each of its readers. It
-            # never redoes a division, and cannot tell that this one is by 1.
-            total /= tf.maximum(tf.minimum(total, 1.0), 1.0)
-        return tf.stop_gradient(total)
+        return tf.stop_gradient(stored(tf.concat(totals, 1)))
 
     def _steps(
         self, derivative: Derivative, most_bands: int | None, empty: tf.Tensor | None = None

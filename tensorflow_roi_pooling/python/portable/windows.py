@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tensorflow_op_kit import tracing_for_xla
 from tensorflow_roi_pooling.python.portable.arithmetic import is_nan, maximum
-from tensorflow_roi_pooling.python.portable.steps import after
+from tensorflow_roi_pooling.python.portable.steps import after, stored
 from tensorflow_roi_pooling.python.portable.terms import FIRST_RANK, Terms
 
 _MOST_GROUPS = 128
@@ -83,7 +83,7 @@ class Windows(NamedTuple):
         def of_group(values: tf.Tensor, channels: slice) -> tf.Tensor:
             (windows,) = self._double([values], _TALLER_FIRST, lambda a, b: [tf.maximum(*a, *b)])
             best = functools.reduce(tf.maximum, (tf.gather(windows, at) for at in corners))
-            return tf.where(best > largest, nan, best) * scale[:, channels]
+            return stored(tf.where(best > largest, nan, best) * scale[:, channels])
 
         return tf.stop_gradient(tf.concat(self._by_group(of_group, rows), 3))
 
