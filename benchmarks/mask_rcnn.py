@@ -9,7 +9,6 @@ import contextlib
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from unittest import mock
 
@@ -105,9 +104,9 @@ def main() -> None:
     parser.add_argument("--dtype", default="float16", choices=["float16", "bfloat16", "float32"])
     options = parser.parse_args()
     steps = _trace_both_ways(options.side, options.images, options.dtype)
-    print("Compiling both ways, which takes a minute or two.", flush=True)
-    with ThreadPoolExecutor(len(steps)) as threads:
-        list(threads.map(lambda step: step(), steps.values()))
+    for name, step in steps.items():
+        print(f"{name}: compiling, which takes a minute or two", flush=True)
+        step()
     rounds = [[_seconds(step) for step in steps.values()] for _ in range(_ROUNDS)]
 
     gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
