@@ -77,7 +77,7 @@ def test_recorded_results(name, mode, implementation, device):
 
 @pytest.mark.parametrize("mode", [modes.unknown_shapes, modes.session])
 @pytest.mark.parametrize("name", conformance.names(conformance.DETECTORS)[1::4])
-def test_recorded_results_in_graphs(name, mode, device):
+def test_recorded_results_in_graphs(name, mode, implementation, device):
     check_recorded(name, mode, device)
 
 

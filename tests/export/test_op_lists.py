@@ -18,8 +18,8 @@ TENSORFLOW_JS = """
     Abs AddN AddV2 All Any BroadcastTo Cast Ceil ConcatV2 Const Cos Cumsum Equal ExpandDims Fill
     Floor FloorDiv FloorMod GatherV2 Greater GreaterEqual Identity IdentityN Less LessEqual
     LogicalAnd LogicalNot LogicalOr Max Maximum Min Minimum Mul Neg NoOp NotEqual OnesLike Pack Pad
-    Placeholder Prod Range RealDiv Reshape SelectV2 Shape Sin Size Slice Snapshot Squeeze
-    StopGradient StridedSlice Sub Sum Tile Transpose Unpack ZerosLike
+    Placeholder Prod Range RealDiv Reshape SelectV2 Shape Sin Size Slice Snapshot SplitV
+    Squeeze StopGradient StridedSlice Sub Sum Tile Transpose Unpack ZerosLike
 """
 TENSORRT = """
     Abs Add And Cast Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Expand Floor

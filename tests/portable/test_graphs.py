@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.compat import modes
 from tests.portable import cases
 
 
@@ -39,6 +40,14 @@ def test_xla_with_bad_boxes_and_features(variant, device):
     problem.maps[0][:, 3, 4, 0], problem.maps[0][..., 1] = np.nan, -np.inf
     with tf.device(device):
         cases.check(problem, _with_unknown_shapes(problem, jit_compile=True))
+
+
+@pytest.mark.parametrize("variant", cases.variants(quick=["align"]))
+def test_xla_with_one_box(variant, device):
+    problem = cases.make(variant, num_boxes=1)
+    assert problem.expected().any()
+    with tf.device(device):
+        cases.check(problem, lambda call: tf.function(call, jit_compile=True, autograph=False))
 
 
 def test_xla_with_no_boxes(device):
@@ -153,6 +162,26 @@ def test_placeholders_in_a_session(variant):
         output = problem.call(inputs[2:], inputs[1], box_indices=inputs[0])
         actual = session.run(output, dict(zip(inputs, values, strict=True)))
     np.testing.assert_allclose(actual, problem.expected(), atol=1e-5)
+
+
+@pytest.mark.parametrize("known", [False, True], ids=["unknown", "known"])
+@pytest.mark.parametrize("variant", cases.variants(quick=["pooling", "pyramid_fixed"]))
+def test_the_shapes_of_tensorflow_1(variant, known):
+    """Their sizes are `Dimension` objects, and not integers or None."""
+    problem = cases.make(variant)
+    expected = problem.expected()
+    arrays = [np.ones(expected.shape, np.float32), problem.boxes, *problem.maps]
+
+    def call(*inputs):
+        for tensor, array in zip(inputs, arrays, strict=True):
+            tensor.set_shape(array.shape if known else None)
+        upstream, boxes, *maps = inputs
+        output = problem.call(maps, boxes)
+        return [output, *tf.gradients(output, maps, upstream)]
+
+    wanted = [expected, *problem.expected_gradients(arrays[0])]
+    for actual, right in zip(modes.session(call, arrays, "/CPU:0"), wanted, strict=True):
+        np.testing.assert_allclose(actual, right, 1e-5, 1e-5)
 
 
 def test_the_graph_does_not_grow_with_the_boxes():

@@ -85,7 +85,7 @@ class Extraction:
         terms = _TERMS.get(spec.kind.grid, SampleTerms)(spec, table, regions)
         visited = terms, regions.slots, sizes_of(table.rows, 2)[1]
         visit = Sweep(*visited) if grid is None else Unrolled(*visited, grid)
-        self._windows = None if group is None else Windows(terms, tuple(maps[0].shape[1:3]), group)
+        self._windows = Windows(terms, maps[0].shape[1:3].as_list(), group) if group else None
 
         self._spec, self._boxes, self._rows = spec, boxes.coordinates, table.rows
         self._first_map, self._slots, self._sizes = maps[0], regions.slots, regions.output_size

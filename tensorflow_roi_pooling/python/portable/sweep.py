@@ -89,7 +89,8 @@ class Sweep(NamedTuple):
         nothing = tf.fill([1, self.channels], tf.constant(neutral, empty.dtype))
         spare = tf.cast(tf.stack([size, 0, 0]), tf.int64)
 
-        def add_part(first: tf.Tensor, output: tf.Tensor) -> State:
+        def add_part(done: tf.Tensor, output: tf.Tensor) -> State:
+            first = done * size
             origin = tf.cast(tf.stack([first, 0, 0]), tf.int64)
 
             def step(block: _Block, part: tf.Tensor, carry: tf.Tensor) -> State:
@@ -103,14 +104,13 @@ class Sweep(NamedTuple):
             part, _ = self._loop(step, state, derivative, (first, end), lanes)
             part = accumulator.finish(part, empty.dtype)[:-1]
             targets = tf.minimum(first + numbers, slots.num_boxes)[:, None]
-            return end, _like(output, accumulator.add(output, targets, part, DISTINCT_BINS))
+            return done + 1, _like(output, accumulator.add(output, targets, part, DISTINCT_BINS))
 
         output = accumulator.start(tf.broadcast_to(empty[:, None, None, None], [slots.size, *crop]))
+        # Counting boxes would not do: XLA drops a loop that runs from 0 to 1 in steps of over 1.
+        parts = (slots.num_boxes + size - 1) // size
         _, output = tf.while_loop(
-            lambda first, _: first < slots.num_boxes,
-            add_part,
-            (tf.constant(0), output),
-            parallel_iterations=1,
+            lambda done, _: done < parts, add_part, (tf.constant(0), output), parallel_iterations=1
         )
         return accumulator.finish(output, empty.dtype)
 

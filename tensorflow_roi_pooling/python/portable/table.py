@@ -51,9 +51,10 @@ def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
         first_cells.append(first_cells[-1] + cells)
     known_channels = channels if isinstance(channels, int) else None
     rows = with_shape(tf.concat(parts, 0), [None, known_channels])
+    known_rows = rows.shape.as_list()[0]
     return Table(
         rows=rows,
-        num_rows=tf.shape(rows, tf.int64)[0] if rows.shape[0] is None else rows.shape[0],
+        num_rows=tf.shape(rows, tf.int64)[0] if known_rows is None else known_rows,
         dtype=dtype,
         rows_per_cell=rows_per_cell,
         batch=batch,

@@ -42,7 +42,7 @@ def plan_group(shape: tf.TensorShape, bins: int) -> int | None:
     """
     if shape.rank != 4 or not all(shape[1:]):
         return None
-    batch, height, width, channels = (size or 1 for size in shape)
+    batch, height, width, channels = (size or 1 for size in shape.as_list())
     rows = sum(height + 1 - 2**level for level in range(_level(height) + 1))
     windows = batch * rows * width * (_level(width) + 1) * channels
     output = bins * channels
@@ -61,7 +61,7 @@ class Windows(NamedTuple):
     """Results are [slots, height, width, channels]."""
 
     terms: Terms
-    map_size: tuple[int, int]
+    map_size: Sequence[int]
     group: int
 
     def maxima(self, rows: tf.Tensor, empty: tf.Tensor) -> tf.Tensor:
