@@ -69,13 +69,26 @@ def check_recorded(name, mode, device):
         assert not grad_boxes.any()
 
 
-@pytest.mark.parametrize("mode", [modes.eager, modes.xla])
+def paths_and_modes(*chosen):
+    """The portable path takes seconds to trace and to compile."""
+    return pytest.mark.parametrize(
+        ("implementation", "mode"),
+        [("native", mode) for mode in chosen]
+        + [
+            pytest.param("portable", mode, marks=() if mode is modes.eager else pytest.mark.slow)
+            for mode in chosen
+        ],
+        indirect=["implementation"],
+    )
+
+
+@paths_and_modes(modes.eager, modes.xla)
 @pytest.mark.parametrize("name", conformance.names(conformance.DETECTORS))
 def test_recorded_results(name, mode, implementation, device):
     check_recorded(name, mode, device)
 
 
-@pytest.mark.parametrize("mode", [modes.unknown_shapes, modes.session])
+@paths_and_modes(modes.unknown_shapes, modes.session)
 @pytest.mark.parametrize("name", conformance.names(conformance.DETECTORS)[1::4])
 def test_recorded_results_in_graphs(name, mode, implementation, device):
     check_recorded(name, mode, device)

@@ -122,7 +122,8 @@ def test_converters_reach_into_functions_loops_and_branches(to, tmp_path):
     np.testing.assert_allclose(result["crops"], models.CASE_A_RESULT)
 
 
-@pytest.mark.parametrize("to", ["onnx", pytest.param("tflite", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("to", ["onnx", "tflite"])
 def test_a_function_with_a_portable_op_may_be_called_twice(to, tmp_path):
     @tf.function(autograph=False)
     def pool(features, boxes):

@@ -14,7 +14,7 @@ EVERY_FORMAT = pytest.mark.parametrize("to", models.FORMATS)
 QUICK = {
     "savedmodel": ["pyramid", "ps_pooling"],
     "tflite": ["pooling", "pyramid", "rotated", "precise"],
-    "onnx": ["pooling", "align", "align_fixed", "pyramid", "align_max", "volume"],
+    "onnx": ["pooling", "align", "align_fixed", "pyramid"],
 }
 
 

@@ -40,6 +40,7 @@ def add_probes(project):
     shutil.copy(PROBES / "probe_tests.py", project / "tests/test_probes.py")
 
 
+@pytest.mark.slow
 def test_a_new_project_passes_its_tests_and_becomes_the_guides_op(tmp_path, monkeypatch):
     """One test, so that TensorFlow's headers are compiled once."""
     monkeypatch.delenv("MAKEFLAGS", raising=False)

@@ -192,7 +192,7 @@ def test_channels_first(device):
 
 
 @both_paths
-@pytest.mark.parametrize("size_dtype", [tf.int32, tf.int64])
+@pytest.mark.parametrize("size_dtype", [tf.int32, pytest.param(tf.int64, marks=pytest.mark.slow)])
 def test_a_size_known_only_at_run_time(device, implementation, size_dtype):
     image, boxes, indices = scene(4, 3)
 

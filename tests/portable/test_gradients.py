@@ -87,7 +87,8 @@ def test_second_derivatives_of_boxes():
     np.testing.assert_allclose(_gradient(along_features, box), [[7.5, 5.5, 7.5, 5.5]], rtol=1e-5)
 
 
-@pytest.mark.parametrize("variant", ["align", pytest.param("pooling", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", ["align", "pooling"])
 def test_jacobian_and_vectorized_map(variant):
     problem = cases.make(variant, num_boxes=2)
     problem = problem._replace(maps=[problem.maps[0][..., :1]])
