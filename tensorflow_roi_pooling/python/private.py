@@ -4,6 +4,8 @@ A later release may move any of them. That costs the feature named beside it, an
 """
 
 import contextlib
+import functools
+import inspect
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,8 +24,10 @@ NAMES = {
     "wrap": "tensorflow.python.ops.parallel_for.pfor:wrap",
     # Without it XLA compiles the gradient only for maps whose sizes were known at trace time.
     "set_attr": "tensorflow:Operation._set_attr",
-    # The first lets tf_keras build a functional model from the ops, and the second save it.
-    "add_dispatch_support": "tensorflow.python.util.dispatch:add_dispatch_support",
+    # Three let tf_keras build a functional model from the ops, and the fourth save it.
+    "add_dispatch_list": "tensorflow.python.util.dispatch:add_fallback_dispatch_list",
+    "dispatch": "tensorflow.python.util.dispatch:dispatch",
+    "not_supported": "tensorflow.python.util.dispatch:OpDispatcher.NOT_SUPPORTED",
     "tf_export": "tensorflow.python.util.tf_export:tf_export",
     # export_model imports the rest from this module.
     "Calibrator": "tensorflow.lite.python.optimize.calibrator:Calibrator",
@@ -93,11 +97,28 @@ def set_attribute(op: tf.Operation, name: str, value: Any) -> None:
 
 def like_stock_op(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     """Has tf_keras turn a call that raises on its symbolic tensors into a layer called `name`."""
-    if add_dispatch_support := _find("add_dispatch_support"):
-        function = add_dispatch_support(function)
+    add_list, dispatch, not_supported = map(
+        _find, ("add_dispatch_list", "dispatch", "not_supported")
+    )
+    can_dispatch = None not in (add_list, dispatch, not_supported)
+
+    # TensorFlow's `add_dispatch_support` does this too, but costs an eager call up to 10 µs.
+    @functools.wraps(function)
+    def op(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, ValueError):
+            if can_dispatch and (layer_output := dispatch(op, args, kwargs)) is not not_supported:
+                return layer_output
+            raise
+
+    # tf_keras does not look through `functools.wraps` for the arguments.
+    vars(op)["__signature__"] = inspect.signature(function)
+    if can_dispatch:
+        add_list(op)
     if tf_export := _find("tf_export"):
-        function = tf_export(name)(function)
-    return function
+        tf_export(name)(op)
+    return op
 
 
 def allow_lists_as_arguments(layer: Any) -> None:

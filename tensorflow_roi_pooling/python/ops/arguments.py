@@ -98,7 +98,9 @@ def _size_name(method: str) -> str:
 
 def _split_output_size(method: str, output_size: Any) -> tuple[Any, ...]:
     kind = METHODS[method]
-    if type(output_size) is not int and tensors.holds_tensor(output_size):
+    if type(output_size) is int:
+        return (output_size,) * kind.axes
+    if tensors.holds_tensor(output_size):
         output_size = _known_sizes(method, output_size)
     if isinstance(output_size, np.ndarray):
         output_size = output_size.tolist()

@@ -1,7 +1,5 @@
 """Makes a function behave as TensorFlow's own ops do."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -16,15 +14,10 @@ def public(module: str = "tensorflow_roi_pooling") -> Callable[[Function], Funct
     """Lets tf_keras call a function on its symbolic tensors, and save it by its public name."""
 
     def decorate(function: Function) -> Function:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return function(*args, **kwargs)
-
-        # Shown the signature, TensorFlow would check each call against it, with worse messages.
-        op = private.like_stock_op(call, f"{module}.{function.__name__}")
-        vars(call)["__signature__"] = inspect.signature(function)
-        # AutoGraph would slowly rewrite the whole library.
-        wrapper = tf.autograph.experimental.do_not_convert(op)
-        vars(wrapper).pop("__signature__", None)
-        return cast(Function, functools.update_wrapper(wrapper, function))
+        op = private.like_stock_op(function, f"{module}.{function.__name__}")
+        # AutoGraph would slowly rewrite the whole library. It goes by a mark on this wrapper, so
+        # the op takes the mark, and an eager call is spared the wrapper's several microseconds.
+        vars(op).update(vars(tf.autograph.experimental.do_not_convert(function)))
+        return cast(Function, op)
 
     return decorate

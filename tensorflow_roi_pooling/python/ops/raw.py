@@ -20,6 +20,7 @@ _MAX_UINT16_CELLS = 65535
 # library cannot use, so each node says it instead.
 _SHAPES_ARE_CONSTANT = tf.compat.v1.AttrValue(list={"s": [b"feature_shapes"]})
 _SIZE_IS_CONSTANT = tf.compat.v1.AttrValue(list={"s": [b"output_size"]})
+_ANYWHERE = contextlib.nullcontext()
 
 
 class Regions(NamedTuple):
@@ -48,7 +49,7 @@ class Regions(NamedTuple):
         self, maps: Sequence[tf.Tensor], validate: bool = False, size: tf.Tensor | None = None
     ) -> tf.Tensor:
         """The forward pass. `size` is the output's, if the spec leaves that to run time."""
-        is_uint8 = maps[0].dtype is tf.uint8 and self.spec.kind.reads_uint8
+        is_uint8 = self.spec.kind.reads_uint8 and maps[0].dtype is tf.uint8
         with _unclustered(validate):
             if size is None and not is_uint8:
                 return LIBRARY.ops.tf_roi_extract(maps, *self[1:], *self.spec, validate)
@@ -127,4 +128,4 @@ def _unclustered(validate: bool) -> contextlib.AbstractContextManager[Any]:
     """Keeps an op that must raise on a bad box out of XLA's automatic clusters, where it cannot."""
     if validate and not tf.executing_eagerly():
         return tf.xla.experimental.jit_scope(compile_ops=False)
-    return contextlib.nullcontext()
+    return _ANYWHERE
