@@ -26,7 +26,8 @@ def test_under_a_flag(check, variable, value, device):
 
 @pytest.mark.parametrize("name", private.NAMES)
 def test_this_release_has_the_private_name(name):
-    assert pkgutil.resolve_name(private.NAMES[name]) is not None
+    found = pkgutil.resolve_name(private.NAMES[name])
+    assert type(found) is object if name == "not_supported" else callable(found)
 
 
 def test_without_the_private_names():
