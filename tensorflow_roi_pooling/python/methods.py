@@ -52,6 +52,8 @@ class Method(NamedTuple):
     border: Border | None = None
     axes: int = 2
     """3 for a volume, whose map and output have a depth before their height."""
+    size_name: str = "output_size"
+    """What messages call the output's size."""
 
     @property
     def is_rotated(self) -> bool:
@@ -96,6 +98,7 @@ METHODS = {
         several_maps=True,
         normalized=True,
         border=Border.CUT,
+        size_name="crop_size",
     ),
     "object_detection.multilevel_roi_align": Method(
         Grid.POINTS,
@@ -126,6 +129,7 @@ METHODS = {
         normalized=True,
         border=Border.CUT,
         axes=3,
+        size_name="crop_size",
     ),
 }
 

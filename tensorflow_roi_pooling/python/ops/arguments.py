@@ -92,10 +92,6 @@ def positive(method: str, name: str, value: Any) -> float:
     return float(value)
 
 
-def _size_name(method: str) -> str:
-    return "crop_size" if method.startswith("crop_and_resize") else "output_size"
-
-
 def _split_output_size(method: str, output_size: Any) -> tuple[Any, ...]:
     kind = METHODS[method]
     if type(output_size) is int:
@@ -112,7 +108,7 @@ def _split_output_size(method: str, output_size: Any) -> tuple[Any, ...]:
         sizes = ()
     if len(sizes) != kind.axes:
         expected = f"an integer or ({', '.join(kind.axis_names)})"
-        raise TypeError(f"{method}: {_size_name(method)} must be {expected}, got {output_size!r}")
+        raise TypeError(f"{method}: {kind.size_name} must be {expected}, got {output_size!r}")
     return sizes
 
 
@@ -205,9 +201,9 @@ def _checked_spec(method: str, *sizes: Any, **options: Any) -> RoiSpec:
             fields[name] = _CHECKS[name](method, name, value)
     limit = MAX_CROP_SIZE if METHODS[method].grid is Grid.POINTS else MAX_OUTPUT_SIZE
     for name, size in zip(METHODS[method].axis_names, sizes, strict=True):
-        fields[f"output_{name}"] = check_integer(method, _size_name(method), size, 1, limit)
+        fields[f"output_{name}"] = check_integer(method, METHODS[method].size_name, size, 1, limit)
     spec = RoiSpec(method, **fields)
-    check_integer(method, f"the product of {_size_name(method)}", spec.bins, 1, MAX_BINS)
+    check_integer(method, f"the product of {METHODS[method].size_name}", spec.bins, 1, MAX_BINS)
     if spec.box_gradients and spec.mode != "avg":
         raise ValueError(f"{method}: box_gradients needs mode 'avg', got {spec.mode!r}")
     return spec
