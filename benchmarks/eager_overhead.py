@@ -16,7 +16,7 @@ def seconds() -> float:
         spec = RoiSpec("roi_align", 1, 1)
         calls = (
             lambda: roi.roi_align(features, boxes, 1),
-            lambda: LIBRARY.ops.tf_roi_extract([features], boxes, [], [], [], *spec, False),
+            lambda: LIBRARY.ops.tf_roi_extract([features], boxes, [], [], [], [], *spec, False),
         )
         rounds = [[timeit.timeit(call, number=200) / 200 for call in calls] for _ in range(25)]
     public, raw = map(min, zip(*rounds, strict=True))

@@ -57,6 +57,8 @@ def check_call(checks: Checks, spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: 
     if spec.kind.pyramid:
         _check_order(checks, shapes)
     _check_limit(checks, "the number of boxes", num_boxes, _MAX_COUNT)
+    if boxes.image_meta is not None:
+        _check_meta(checks, checks.shape(boxes.image_meta), num_boxes)
     output = [num_boxes, *spec.output_size, channels]
     _check_elements(checks, "the output", output)
 
@@ -93,7 +95,7 @@ def check_boxes(checks: Checks, spec: RoiSpec, boxes: Boxes, batch: Size) -> Siz
             *("boxes of shape ", shape, " need box_indices unless the batch is 1, "),
             *("got a batch of ", batch),
         )
-    for name, values in zip(PER_BOX_ARGUMENTS, boxes[1:], strict=True):
+    for name, values in zip(PER_BOX_ARGUMENTS, boxes[1:-1], strict=True):
         if values is not None:
             check_per_box(checks, name, values, boxes.coordinates)
     if is_flat is True:
@@ -162,6 +164,14 @@ def _check_maps_agree(checks: Checks, spec: RoiSpec, shapes: Sequence[Shape]) ->
         batch = shape[0] if batch is None else batch
         channels = shape[last] if channels is None else channels
     return batch, channels
+
+
+def _check_meta(checks: Checks, shape: Shape, num_boxes: Size) -> None:
+    has_row = any_of(differ(shape[0], 0), same(num_boxes, 0))
+    checks.require(
+        all_of(same(shape.rank, 2), at_most(6, shape[1]), has_row),
+        *("image_meta must have shape [batch, 6 or more], got ", shape),
+    )
 
 
 def _check_order(checks: Checks, shapes: Sequence[Shape]) -> None:

@@ -106,14 +106,16 @@ class RoiSpec(NamedTuple):
 
 
 class Boxes(NamedTuple):
-    """A call's boxes. Once converted, the others have the coordinates' shape less its last axis."""
+    """A call's boxes. Once converted, the next three have their shape less its last axis."""
 
     coordinates: tf.Tensor
     """float32 [K, 5], [K, 4] or [batch, R, 4], with a column more if rotated, two in a volume."""
     indices: tf.Tensor | None = None
     mask: tf.Tensor | None = None
     levels: tf.Tensor | None = None
+    image_meta: tf.Tensor | None = None
+    """matterport's float32 [batch, 6 or more], in place of `levels`. It brings that model's rule."""
 
 
 PER_BOX_ARGUMENTS = ("box_indices", "box_mask", "levels")
-"""What users and the raw ops call the fields of `Boxes` after the first."""
+"""What users and the raw ops call the fields of `Boxes` with a value for each box."""

@@ -121,6 +121,8 @@ void ReadBoxes(Reader& reader, Scene<T>& scene) {
   if (method.has_levels() && reader.Below(2)) scene.levels.resize(count);
   for (int32_t& level : scene.levels)
     level = reader.Below(scene.problem.num_maps + 3) - 2;
+  if (method.has(Method::kSeveralMaps) && reader.Below(4) == 1)
+    scene.image_size = {reader.Coordinate() * 100, reader.Coordinate() * 100};
   scene.boxes.shrink_to_fit();
   scene.box_indices.shrink_to_fit();
 }

@@ -60,6 +60,7 @@ struct Scene {
   std::vector<unsigned char> box_indices;
   std::vector<uint8_t> box_mask;
   std::vector<int32_t> levels;
+  std::vector<float> image_size;  // In place of levels.
   int32_t threads = 1;
   // What results hold before a pass.
   unsigned char poison = 0xa5;
@@ -168,6 +169,10 @@ struct Scene {
     if (!box_mask.empty()) described.box_mask = box_mask.data();
     if (!levels.empty()) described.level_source = TF_ROI_LEVEL_INT32;
     described.levels = levels.data();
+    if (!image_size.empty()) {
+      described.level_source = TF_ROI_LEVEL_BY_IMAGE_SIZE;
+      described.levels = image_size.data();
+    }
     return described;
   }
 

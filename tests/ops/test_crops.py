@@ -353,7 +353,7 @@ def test_wrong_arguments(change, error, message):
 )
 def test_the_raw_op_checks_its_attributes(change, message):
     inputs = {"features": [np.uint8(RAMP)], "boxes": WHOLE, "output_size": []}
-    inputs |= {"box_indices": [], "box_mask": [], "levels": []}
+    inputs |= {"box_indices": [], "box_mask": [], "levels": [], "image_meta": []}
     attributes = {
         "T": tf.float32,
         "method": "crop_and_resize",

@@ -106,9 +106,14 @@ TF_ROI_SHARED int64_t IntegerIndex(const Plan& plan, int32_t row) {
                      row);
 }
 
+TF_ROI_SHARED bool HasGivenLevels(const Plan& plan) {
+  return plan.level_source == TF_ROI_LEVEL_INT32 ||
+         plan.level_source == TF_ROI_LEVEL_INT64;
+}
+
 // The level that the caller gave, or 0 if it gave none.
 TF_ROI_SHARED int64_t GivenLevel(const Plan& plan, int32_t row) {
-  if (plan.level_source == TF_ROI_LEVEL_BY_SIZE) return 0;
+  if (!HasGivenLevels(plan)) return 0;
   return ReadInteger(plan.levels, plan.level_source == TF_ROI_LEVEL_INT32, row);
 }
 
@@ -161,13 +166,16 @@ TF_ROI_SHARED Corners ToCorners(const Plan& plan, const float* v) {
 }
 
 // A box inverted on one axis has a NaN root, and so takes the finest map.
-TF_ROI_SHARED int32_t ChooseMap(const Plan& plan, int32_t row,
+TF_ROI_SHARED int32_t ChooseMap(const Plan& plan, Grid grid, int32_t row,
                                 const Corners& box) {
   if (plan.num_maps == 1) return 0;
-  if (plan.level_source != TF_ROI_LEVEL_BY_SIZE) {
-    return static_cast<int32_t>(GivenLevel(plan, row));
+  if (HasGivenLevels(plan)) return static_cast<int32_t>(GivenLevel(plan, row));
+  float root = sqrtf((box.x2 - box.x1) * (box.y2 - box.y1));
+  if (grid == Grid::kPoints &&
+      plan.level_source == TF_ROI_LEVEL_BY_IMAGE_SIZE) {
+    const float* image = static_cast<const float*>(plan.levels);
+    root /= 224.0f / sqrtf(image[0] * image[1]);
   }
-  const float root = sqrtf((box.x2 - box.x1) * (box.y2 - box.y1));
   int32_t map = 0;
   TF_ROI_NO_UNROLL
   while (map + 1 < plan.num_maps && root >= plan.level_thresholds[map + 1]) {
@@ -305,11 +313,11 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row,
     PlaceRotated(plan, v, &box);
   } else if (grid == Grid::kPoints) {
     const Corners corners = ToCorners(plan, v);
-    box.map = ChooseMap(plan, row, corners);
+    box.map = ChooseMap(plan, grid, row, corners);
     PlacePoints(plan, corners, &box);
   } else {
     const Corners corners = ToCorners(plan, v);
-    box.map = grid == Grid::kCells ? 0 : ChooseMap(plan, row, corners);
+    box.map = grid == Grid::kCells ? 0 : ChooseMap(plan, grid, row, corners);
     const Scale scale = plan.scales[box.map];
     box.y = UprightAxis(plan, grid, corners.y1 * scale.y, corners.y2 * scale.y,
                         plan.bins_y, plan.heights[box.map]);

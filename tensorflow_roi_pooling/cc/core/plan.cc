@@ -26,6 +26,8 @@ constexpr int64_t kMaxCount = INT32_MAX - 65535;
 constexpr int64_t kMaxBins = TF_ROI_MAX_CROP_SIZE * TF_ROI_MAX_CROP_SIZE;
 // Leaves room to count a tensor's bytes, or even its bits, in an int64_t.
 constexpr int64_t kMaxElements = int64_t{1} << 56;
+// The least float32 whose logarithm matterport rounds up: just over sqrt(2).
+constexpr float kPastHalfAnOctave = 0x1.6a09e8p0f;
 
 int CheckRange(const char* name, int64_t value, int64_t low, int64_t high,
                const Reporter& reporter) {
@@ -226,7 +228,11 @@ int PlanMaps(const TfRoiProblem& problem, const Reporter& reporter,
   if (method.has(Method::kPyramid)) return PlanPyramid(options, reporter, plan);
   for (int32_t map = 0; map < plan->num_maps; ++map) {
     plan->scales[map] = ScaleOfMap(options, *plan, map);
-    plan->level_thresholds[map] = NAN;  // Which no size reaches.
+    // No size reaches NaN.
+    plan->level_thresholds[map] =
+        problem.level_source == TF_ROI_LEVEL_BY_IMAGE_SIZE
+            ? std::ldexp(kPastHalfAnOctave, map - 3)
+            : NAN;
   }
   return TF_ROI_OK;
 }
@@ -238,7 +244,11 @@ int PlanBoxes(const TfRoiProblem& problem, const Reporter& reporter,
   TF_ROI_RETURN_IF_ERROR(CheckRange("index_source", problem.index_source, 0,
                                     TF_ROI_INDEX_BY_ORDER, reporter));
   TF_ROI_RETURN_IF_ERROR(CheckRange("level_source", problem.level_source, 0,
-                                    TF_ROI_LEVEL_INT64, reporter));
+                                    TF_ROI_LEVEL_BY_IMAGE_SIZE, reporter));
+  TF_ROI_REQUIRE(reporter,
+                 problem.level_source != TF_ROI_LEVEL_BY_IMAGE_SIZE ||
+                     kMethods[problem.options.method].has(Method::kSeveralMaps),
+                 "only normalised boxes on several maps take image_meta");
   TF_ROI_REQUIRE(reporter,
                  problem.level_source == TF_ROI_LEVEL_BY_SIZE ||
                      kMethods[problem.options.method].has_levels(),

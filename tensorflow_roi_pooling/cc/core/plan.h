@@ -68,7 +68,8 @@ struct Plan {
   int32_t heights[TF_ROI_MAX_MAPS], widths[TF_ROI_MAX_MAPS];
   Scale scales[TF_ROI_MAX_MAPS];
   float scale_z;
-  // A box takes the last map whose threshold the root of its area reaches.
+  // A box takes the last map whose threshold the root of its area reaches. With
+  // TF_ROI_LEVEL_BY_IMAGE_SIZE that root is in units of 224 pixels.
   float level_thresholds[TF_ROI_MAX_MAPS];
 
   int32_t num_boxes;

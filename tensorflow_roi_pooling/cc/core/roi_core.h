@@ -82,6 +82,9 @@ enum TfRoiLevelSource {
   TF_ROI_LEVEL_BY_SIZE,  // In a pyramid. Otherwise it is the first.
   TF_ROI_LEVEL_INT32,    // `levels`.
   TF_ROI_LEVEL_INT64,    // `levels`.
+  // By the size in pixels of a normalised box, as in matterport's Mask R-CNN.
+  // `levels` holds two floats: the height and width of every image.
+  TF_ROI_LEVEL_BY_IMAGE_SIZE,
 };
 
 // Winners record what each output of a maximum chose, for its derivatives. For

@@ -39,6 +39,10 @@ inline TfRoiProblem WithBoxes(const Signature& signature, const Plan& plan,
   }
   if (signature.has_levels()) {
     problem.levels = call.inputs[signature.levels_input()].data;
+  } else if (signature.has_meta() && problem.num_boxes > 0) {
+    problem.levels =
+        static_cast<const float*>(call.inputs[signature.meta_input()].data) +
+        kMetaHeightColumn;
   }
   return problem;
 }

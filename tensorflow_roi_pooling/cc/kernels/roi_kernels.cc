@@ -105,7 +105,7 @@ class RoiKernel : public tensorflow::OpKernel {
                                op_kit::Call call) const {
     Tensor copies[4];  // The boxes, then any indices, mask and levels.
     for (int i = 0, input = signature_.boxes_input();
-         input < signature_.grad_input(); ++i, ++input) {
+         input < signature_.meta_input(); ++i, ++input) {
       TF_RETURN_IF_ERROR(CopyInputToHost(context, input, &copies[i]));
       call.inputs[input].data = copies[i].data();
     }

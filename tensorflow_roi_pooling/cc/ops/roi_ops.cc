@@ -56,6 +56,7 @@ absl::Status ShapeFunction(InferenceContext* c) {
 // From `method` on, the attributes are the fields of RoiSpec in python/spec.py.
 // Only the gradient functions read `box_gradients`. An optional input is a list
 // of at most one tensor, so a graph from before it was added still loads.
+// `image_meta` is matterport's, and brings its rule for levels.
 #define TF_ROI_REGISTER_OP(name, pass, first_input)    \
   REGISTER_OP(name)                                    \
       .Input(first_input)                              \
@@ -63,11 +64,13 @@ absl::Status ShapeFunction(InferenceContext* c) {
       .Input("box_indices: Tindices")                  \
       .Input("box_mask: Tmask")                        \
       .Input("levels: Tlevels")                        \
+      .Input("image_meta: Tmeta")                      \
       .Attr("N: int >= 1")                             \
       .Attr("T: {half, bfloat16, float, double}")      \
       .Attr("Tindices: list({int32, int64}) >= 0")     \
       .Attr("Tmask: list({bool}) >= 0 = []")           \
       .Attr("Tlevels: list({int32, int64}) >= 0 = []") \
+      .Attr("Tmeta: list({float}) >= 0 = []")          \
       .Attr("method: string")                          \
       .Attr("output_height: int")                      \
       .Attr("output_width: int")                       \

@@ -128,6 +128,18 @@ absl::Status CheckBoxes(const Signature& signature, const Shapes& inputs,
   return absl::OkStatus();
 }
 
+// Only a call without boxes may lack the first row.
+absl::Status CheckMeta(const Signature& signature,
+                       const std::optional<Dims>& meta, int64_t num_boxes) {
+  if (!meta ||
+      (meta->size() == 2 && (meta->front() != 0 || num_boxes == 0) &&
+       (meta->back() == kUnknown || meta->back() >= kMetaHeightColumn + 2))) {
+    return absl::OkStatus();
+  }
+  return signature.Invalid(
+      "image_meta must have shape [batch, 6 or more], got ", Describe(*meta));
+}
+
 absl::Status CheckLikeOutput(const Signature& signature, const char* name,
                              const std::optional<Dims>& shape,
                              const std::optional<Dims>& pooled) {
@@ -189,6 +201,7 @@ TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
                                ? TF_ROI_LEVEL_INT32
                                : TF_ROI_LEVEL_INT64;
   }
+  if (signature.has_meta()) problem.level_source = TF_ROI_LEVEL_BY_IMAGE_SIZE;
   problem.winner_type = signature.winner_dtype == tensorflow::DT_UINT16
                             ? TF_ROI_WINNERS_UINT16
                             : TF_ROI_WINNERS_INT32;
@@ -229,6 +242,10 @@ absl::Status Check(const Signature& signature, const Shapes& inputs,
   *problem = ProblemOf(signature, maps, pooled, size);
   TfRoiError error;
   TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(problem, &error), error));
+  if (signature.has_meta()) {
+    TF_RETURN_IF_ERROR(CheckMeta(signature, inputs[signature.meta_input()],
+                                 problem->num_boxes));
+  }
   if (pooled) {
     int64_t channels = maps[0]->back();
     if (channels != kUnknown &&

@@ -1,8 +1,9 @@
 // What a node of one of the six RoI ops computes, read from its attributes.
 //
 // Every op takes, in this order: its maps (or their shapes), the boxes, any of
-// box_indices, box_mask and levels, an upstream gradient if it is a gradient,
-// and winners if it needs them. TfRoiCrop may end with the output's size.
+// box_indices, box_mask, levels and image_meta, an upstream gradient if it is a
+// gradient, and winners if it needs them. TfRoiCrop may end with the output's
+// size.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SIGNATURE_H_
 #define TENSORFLOW_ROI_POOLING_CC_OPS_ROI_SIGNATURE_H_
@@ -23,6 +24,9 @@
 
 namespace tf_roi::binding {
 
+// In the first row of image_meta, the images' height. Their width follows.
+constexpr int kMetaHeightColumn = 4;
+
 enum class Pass {
   kExtract,
   kExtractWithWinners,
@@ -37,10 +41,11 @@ struct Signature {
   TfRoiOptions options = {};
   int32_t num_maps = 1;
   tensorflow::DataType dtype = tensorflow::DT_FLOAT;  // Of the maps.
-  // These five are DT_INVALID where there is no such tensor.
+  // These six are DT_INVALID where there is no such tensor.
   tensorflow::DataType index_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType mask_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType level_dtype = tensorflow::DT_INVALID;
+  tensorflow::DataType meta_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType winner_dtype = tensorflow::DT_INVALID;
   tensorflow::DataType size_dtype = tensorflow::DT_INVALID;
 
@@ -49,6 +54,7 @@ struct Signature {
   bool has_indices() const { return index_dtype != tensorflow::DT_INVALID; }
   bool has_mask() const { return mask_dtype != tensorflow::DT_INVALID; }
   bool has_levels() const { return level_dtype != tensorflow::DT_INVALID; }
+  bool has_meta() const { return meta_dtype != tensorflow::DT_INVALID; }
   bool has_winners() const { return winner_dtype != tensorflow::DT_INVALID; }
   bool has_size() const { return size_dtype != tensorflow::DT_INVALID; }
   // Whether the output's size is that input's, or else the upstream gradient's.
@@ -73,14 +79,15 @@ struct Signature {
   int indices_input() const { return num_maps + 1; }
   int mask_input() const { return indices_input() + has_indices(); }
   int levels_input() const { return mask_input() + has_mask(); }
-  int grad_input() const { return levels_input() + has_levels(); }
+  int meta_input() const { return levels_input() + has_levels(); }
+  int grad_input() const { return meta_input() + has_meta(); }
   int winners_input() const { return grad_input() + reads_grad(); }
   int size_input() const { return winners_input() + reads_winners(); }
   int num_inputs() const { return size_input() + has_size(); }
 
   // Whether the input has one value for each box.
   bool is_per_box_input(int input) const {
-    return input > boxes_input() && input < grad_input();
+    return input > boxes_input() && input < meta_input();
   }
 
   // The numbers in a box, without its image index.
@@ -136,6 +143,9 @@ inline absl::Status CheckSignature(const Signature& signature) {
   }
   if (signature.pass == Pass::kCrop && method.grid != Grid::kPoints) {
     return signature.Invalid("TfRoiCrop serves only the crops");
+  }
+  if (signature.has_levels() && signature.has_meta()) {
+    return signature.Invalid("give levels or image_meta, not both");
   }
   const bool needs_winners =
       signature.pass == Pass::kExtractWithWinners ||
@@ -276,6 +286,8 @@ absl::Status ReadSignature(Context* context, Pass pass, Signature* signature) {
       context, *signature, "Tmask", "box_mask", &signature->mask_dtype));
   TF_RETURN_IF_ERROR(internal::ReadOptionalDtype(
       context, *signature, "Tlevels", "levels", &signature->level_dtype));
+  TF_RETURN_IF_ERROR(internal::ReadOptionalDtype(
+      context, *signature, "Tmeta", "image_meta", &signature->meta_dtype));
   TF_RETURN_IF_ERROR(internal::ReadStrides(context, signature));
   if (pass == Pass::kFeatureGrad) {
     TF_RETURN_IF_ERROR(internal::ReadOptionalDtype(

@@ -61,9 +61,9 @@ def input_dtypes(node: NodeDef) -> list[tf.DType]:
     maps = [tf.int32] if node.op == "TfRoiFeatureGrad" else dtypes_of(node, "Tfeatures") or dtype
     grad = dtype if node.op.endswith("Grad") else []
     winners = dtypes_of(node, "Twinners") if node.op != "TfRoiExtractWithWinners" else []
-    per_box = [dtype for name in raw.OPTIONAL_INPUT_TYPES for dtype in dtypes_of(node, name)]
+    optional = [dtype for name in raw.OPTIONAL_INPUT_TYPES for dtype in dtypes_of(node, name)]
     size = dtypes_of(node, "Tsize")
-    return [*maps * node.attr["N"].i, tf.float32, *per_box, *grad, *winners, *size]
+    return [*maps * node.attr["N"].i, tf.float32, *optional, *grad, *winners, *size]
 
 
 def dtypes_of(node: NodeDef, name: str) -> list[tf.DType]:

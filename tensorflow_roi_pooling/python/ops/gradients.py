@@ -111,4 +111,4 @@ def _box_gradient(
 def _in_input_order(
     regions: raw.Regions, map_grads: Sequence[tf.Tensor | None], box_grad: tf.Tensor | None
 ) -> Gradients:
-    return [*map_grads, box_grad, *[None] * len(regions.per_box_inputs())]
+    return [*map_grads, box_grad, *[None] * len(regions.optional_inputs())]

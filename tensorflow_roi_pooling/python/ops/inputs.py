@@ -86,7 +86,8 @@ def convert_boxes(
     mask, levels = convert("box_mask", given.mask), convert("levels", given.levels)
     if labels is not None:
         mask = _mask_padding(checks, convert("labels", labels), mask, rows.coordinates)
-    return Boxes(checks.after(rows.coordinates), indices, mask, levels), rows.row_splits
+    converted = Boxes(checks.after(rows.coordinates), indices, mask, levels, given.image_meta)
+    return converted, rows.row_splits
 
 
 def _split_dict(method: str, boxes: Any) -> tuple[Any, Any]:

@@ -12,8 +12,8 @@ from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
-OPTIONAL_INPUT_TYPES = ("Tindices", "Tmask", "Tlevels")
-"""The attributes that say whether a node has box_indices, box_mask and levels."""
+OPTIONAL_INPUT_TYPES = ("Tindices", "Tmask", "Tlevels", "Tmeta")
+"""The attributes that say whether a node has box_indices, box_mask, levels and image_meta."""
 
 _MAX_UINT16_CELLS = 65535
 # XLA needs the maps' shapes when it compiles. A stock op says so in REGISTER_XLA_OP, which a
@@ -32,6 +32,7 @@ class Regions(NamedTuple):
     box_indices: Sequence[tf.Tensor] = ()
     box_mask: Sequence[tf.Tensor] = ()
     levels: Sequence[tf.Tensor] = ()
+    image_meta: Sequence[tf.Tensor] = ()
 
     @classmethod
     def of(cls, spec: RoiSpec, boxes: Boxes) -> "Regions":
@@ -40,8 +41,8 @@ class Regions(NamedTuple):
     def as_boxes(self) -> Boxes:
         return Boxes(self.boxes, *[values[0] if values else None for values in self[2:]])
 
-    def per_box_inputs(self) -> list[tf.Tensor]:
-        return [*self.box_indices, *self.box_mask, *self.levels]
+    def optional_inputs(self) -> list[tf.Tensor]:
+        return [*self.box_indices, *self.box_mask, *self.levels, *self.image_meta]
 
     # Arguments go by position, as keywords would cost an eager call several microseconds.
 

@@ -40,7 +40,7 @@ def _convert(call: Any) -> list[tf.Tensor]:
     can_fold = not (
         op.type == "TfRoiBoxGrad"  # It sums over channels.
         or varies.regions.boxes
-        or any(varies.regions.per_box_inputs())
+        or any(varies.regions.optional_inputs())
         or (op.type == "TfRoiFeatureGrad" and any(varies.maps))
         or (op.type == "TfRoiCrop" and any(varies.rest))
     )

@@ -13,7 +13,7 @@ from tensorflow_roi_pooling.python import rules
 from tensorflow_roi_pooling.python.checks import Checks, all_of, same
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite, round_half_away, rounded
-from tensorflow_roi_pooling.python.portable.levels import choose_maps
+from tensorflow_roi_pooling.python.portable.levels import choose_maps, choose_maps_in_image
 from tensorflow_roi_pooling.python.portable.rows import Rows, read_rows
 from tensorflow_roi_pooling.python.portable.shapes import Size, product
 from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots, slots_for
@@ -77,7 +77,7 @@ def place(
     sizes = spec.output_size if output_size is None else tuple(tf.unstack(output_size, axes))
     table = build_table(spec, maps)
     rows = read_rows(spec, table, boxes, checks.passed(), validate, make_slots)
-    return table, _locate(spec, table, rows, sizes)
+    return table, _locate(spec, table, rows, sizes, boxes.image_meta)
 
 
 def _corners(spec: RoiSpec, coordinates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -119,14 +119,24 @@ def _span(
     )
 
 
-def _locate(spec: RoiSpec, table: Table, rows: Rows, output_size: Sequence[Size]) -> Regions:
+def _locate(
+    spec: RoiSpec,
+    table: Table,
+    rows: Rows,
+    output_size: Sequence[Size],
+    image_meta: tf.Tensor | None,
+) -> Regions:
     """`start` and `length` are differentiable."""
     slots, coordinates, image, chosen, usable, bad = rows
     near, far = _corners(spec, coordinates)
     num_maps = table.map_sizes.shape[0]
     if chosen is None:
         sides = far - near
-        chosen = choose_maps(spec, num_maps if spec.kind.pyramid else 1, sides[0] * sides[1])
+        area = sides[0] * sides[1]
+        if image_meta is None:
+            chosen = choose_maps(spec, num_maps if spec.kind.pyramid else 1, area)
+        else:
+            chosen = choose_maps_in_image(num_maps, area, image_meta)
     map_size = tf.transpose(tf.gather(table.map_sizes, chosen))
     # TFLite cannot unstack an empty tensor, which this is if there are no boxes.
     cells = product(tf.cast(map_size[axis], tf.int64) for axis in range(spec.kind.axes))

@@ -7,8 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.methods import Border
-from tensorflow_roi_pooling.python.portable.arithmetic import rounded
+from tensorflow_roi_pooling.python.portable.arithmetic import divide, rounded
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+
+# The least float32 whose logarithm matterport rounds up: just over sqrt(2).
+_PAST_HALF_AN_OCTAVE = float.fromhex("0x1.6a09e8p0")
 
 
 def assign_levels(spec: RoiSpec, boxes: Boxes) -> tf.Tensor:
@@ -33,6 +36,16 @@ def choose_maps(spec: RoiSpec, num_maps: int, area: tf.Tensor) -> tf.Tensor:
         least = _least_area(stride, spec.canonical_size, spec.canonical_level, is_exact)
         chosen += tf.cast(area >= least, tf.int32)
     return chosen
+
+
+def choose_maps_in_image(num_maps: int, area: tf.Tensor, image_meta: tf.Tensor) -> tf.Tensor:
+    """`choose_maps` for normalised boxes, by the rule of matterport's Mask R-CNN."""
+    # Summing over the first row gives zeros for an empty batch, which has none.
+    size = tf.reduce_sum(tf.stop_gradient(image_meta)[:1, 4:6], 0)
+    unit = divide(tf.constant(224.0), rounded(tf.sqrt(size[0] * size[1])))
+    root = divide(rounded(tf.sqrt(tf.stop_gradient(area))), unit)
+    least = np.ldexp(np.float32(_PAST_HALF_AN_OCTAVE), np.arange(1, num_maps) - 3)
+    return tf.reduce_sum(tf.cast(root[:, None] >= least, tf.int32), 1)
 
 
 @functools.cache
