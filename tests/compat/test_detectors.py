@@ -216,6 +216,55 @@ def test_matterport_gives_a_box_without_area_the_finest_map(device):
     np.testing.assert_allclose(np.ravel(crops), [2, 2, 4, 5], 1e-6)
 
 
+def matterport_levels(boxes, height, width):
+    """The original's arithmetic in float32, with its logarithm rounded correctly."""
+    sides = boxes[..., 2:] - boxes[..., :2]
+    unit = np.float32(224) / np.sqrt(np.float32(height) * np.float32(width))
+    ratio = np.sqrt(sides[..., 0] * sides[..., 1]) / unit
+    octaves = np.log(ratio, dtype=np.float64).astype(np.float32) / np.float32(np.log(2))
+    return np.clip(4 + np.round(octaves), 2, 5)
+
+
+@paths_and_modes(modes.eager, modes.xla)
+@pytest.mark.parametrize("size", [(1024, 1024), (800, 1344)])
+def test_matterport_s_levels_change_where_the_original_s_do(size, mode, implementation, device):
+    """Each box is within rounding of half an octave, as an anchor of 224 x 448 is."""
+    heights = np.float32([56, 112, 224])[:, None] / np.float32(size[0])
+    widths = np.float32([112, 224, 448])[:, None] / np.float32(size[1])
+    widths = widths * (1 + np.arange(-8, 9, dtype=np.float32) * np.float32(2**-23))
+    boxes = np.stack(np.broadcast_arrays(0, 0, heights, widths), -1).reshape(1, -1, 4)
+    boxes, meta = np.float32(boxes), np.float32([[7, 1, 1, 3, *size, 3]])
+    maps = [np.full((1, 2, 2, 1), level, np.float32) for level in (2, 3, 4, 5)]
+    crops = mode(
+        lambda *inputs: matterport.pyramid_roi_align(inputs, 1), [boxes, meta, *maps], device
+    )
+    expected = matterport_levels(boxes[0], *size)
+    assert [len(set(row)) for row in expected.reshape(3, -1)] == [2, 2, 2]
+    np.testing.assert_allclose(crops.ravel(), expected, 1e-6)
+
+
+@pytest.mark.parametrize("mode", [modes.eager, modes.unknown_shapes])
+def test_matterport_takes_an_empty_batch(mode, implementation, device):
+    arrays = [np.zeros(shape, np.float32) for shape in [(0, 5, 4), (0, 6), *[(0, 4, 4, 3)] * 4]]
+    crops = mode(lambda *inputs: matterport.pyramid_roi_align(inputs, 2), arrays, device)
+    assert crops.shape == (0, 5, 2, 2, 3)
+
+
+@pytest.mark.parametrize("mode", [modes.eager, modes.unknown_shapes])
+@pytest.mark.parametrize("shape", [(6,), (1, 5), (0, 6), (1, 1, 6)])
+def test_matterport_needs_the_size_of_an_image(shape, mode, implementation, device):
+    arrays = [BOX, np.ones(shape, np.float32), *[MAP] * 4]
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="image_meta must have"):
+        mode(lambda *inputs: matterport.pyramid_roi_align(inputs, 2), arrays, device)
+
+
+def test_matterport_is_one_op_and_nothing_else():
+    specs = [tf.TensorSpec(shape) for shape in [(2, 5, 4), (2, 93), *[(2, 8, 8, 3)] * 4]]
+    extract = tf.function(lambda inputs: matterport.pyramid_roi_align(inputs, (7, 7)))
+    types = [op.type for op in extract.get_concrete_function(specs).graph.get_operations()]
+    assert types == [*["Placeholder"] * 6, "TfRoiExtract", "Identity"]
+
+
 def every_function(maps, boxes):
     return [
         model_garden.multilevel_crop_and_resize({"2": maps, "3": maps}, boxes * 30, 2),
@@ -284,7 +333,6 @@ GARDEN, ALIGN = model_garden.multilevel_crop_and_resize, object_detection.multil
         (ALIGN, ([MAP], BOX, None, (2, 2), 0), "num_samples_per_cell_y must be from 1 to 256"),
         (ALIGN, ([MAP], BOX, [[1]], (2, 2)), r"level in row 0 of levels must be in \[0, 1\)"),
         (matterport.pyramid_roi_align, ([BOX, MAP], (2, 2)), "inputs must be .* got 2 items"),
-        (matterport.pyramid_roi_align, ([BOX, [[1.0]], *[MAP] * 4], (2, 2)), "image_meta must"),
     ],
 )
 def test_wrong_arguments(function, arguments, message):

@@ -18,14 +18,14 @@ TENSORFLOW_JS = """
     Abs AddN AddV2 All Any BroadcastTo Cast Ceil ConcatV2 Const Cos Cumsum Equal ExpandDims Fill
     Floor FloorDiv FloorMod GatherV2 Greater GreaterEqual Identity IdentityN Less LessEqual
     LogicalAnd LogicalNot LogicalOr Max Maximum Min Minimum Mul Neg NoOp NotEqual OnesLike Pack Pad
-    Placeholder Prod Range RealDiv Reshape SelectV2 Shape Sin Size Slice Snapshot SplitV
+    Placeholder Prod Range RealDiv Reshape SelectV2 Shape Sin Size Slice Snapshot SplitV Sqrt
     Squeeze StopGradient StridedSlice Sub Sum Tile Transpose Unpack ZerosLike
 """
 TENSORRT = """
     Abs Add And Cast Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Expand Floor
     Gather Greater GreaterOrEqual Identity IsNaN Less LessOrEqual Max Min Mod Mul Neg NonZero Not Or
     Pad Range Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Reshape RoiAlign Shape Sin Size
-    Slice Split Squeeze Sub Sum Tile Transpose Unsqueeze Where
+    Slice Split Sqrt Squeeze Sub Sum Tile Transpose Unsqueeze Where
 """
 
 _MAP = cases.make("pooling").maps[0]
@@ -57,6 +57,14 @@ CALLS = {name: _variant(name) for name in _VARIANTS} | {
     "nearest": _crop("nearest"),
     "garden": lambda features, boxes: compat.model_garden.multilevel_crop_and_resize(
         {"2": features, "3": features[:, ::2, ::2]}, tf.stack([boxes[:, 1:]] * 2), 2
+    ),
+    "matterport": lambda features, boxes: compat.matterport.pyramid_roi_align(
+        [
+            tf.stack([boxes[:, 1:] / 50] * 2),
+            boxes[:1, :1] + [500.0] * 6,
+            *[features, features[:, ::2, ::2]] * 2,
+        ],
+        2,
     ),
 }
 

@@ -11,7 +11,7 @@ import tensorflow_roi_pooling as roi
 from tests.keras.cases import working_on
 from tests.support import crop_oracle
 
-# Written by release 0.2.0, from `make_model` and `save_functions`. Never rewrite these.
+# Written by release 0.2.0, from `make_model` and the two `save_` functions. Never rewrite these.
 STORED = Path(__file__).parent / "stored" / "0.2.0"
 IMAGE = np.random.default_rng(0).integers(256, size=(2, 9, 12, 3), dtype=np.uint8)
 BOXES = np.float32([[0.1, 0.2, 0.8, 0.7], [-0.2, 0.9, 0.6, 0.15]])
@@ -49,6 +49,18 @@ def save_functions(path):
     tf.saved_model.save(module, str(path))
 
 
+def save_matterport(path):
+    """Each map holds its level."""
+
+    def serve(boxes, image_meta):
+        maps = [tf.fill([1, 2, 2, 1], float(level)) for level in (2, 3, 4, 5)]
+        return roi.compat.matterport.pyramid_roi_align([boxes, image_meta, *maps], (1, 1))
+
+    module = tf.Module()
+    module.serve = tf.function(serve, [tf.TensorSpec([1, None, 4]), tf.TensorSpec([1, None])])
+    tf.saved_model.save(module, str(path))
+
+
 def test_keras_file_and_export(tmp_path, device):
     with working_on(device):
         make_model().save(tmp_path / "model.keras")
@@ -78,6 +90,21 @@ def test_the_stored_saved_model_runs(device):
         rows = np.column_stack([INDICES, BOXES * scale])
         expected = crop_oracle.evaluate(method, [IMAGE], rows, None, 3, **options).output
         np.testing.assert_allclose(output, expected, 1e-4, 1e-3)
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_the_stored_matterport_model_chooses_its_levels(exported, tmp_path, device):
+    path = STORED / "matterport"
+    if exported:
+        roi.export_model(path, path := tmp_path / "stock")
+    elif roi.build_info()["implementation"] != "native":
+        pytest.skip("the stored SavedModel holds native ops")
+    boxes = np.float32([0.1, 0.2, 0.4, 0.9])[None, :, None] * np.float32([0, 0, 1, 1])
+    with working_on(device):
+        serve = tf.saved_model.load(path).serve
+        for side, levels in [(560, [2, 3, 4, 5]), (1120, [3, 4, 5, 5])]:
+            crops = serve(boxes, np.float32([[0, 0, 0, 0, side, side]]))
+            np.testing.assert_allclose(np.ravel(crops), levels, 1e-6)
 
 
 def test_mixed_precision_narrows_the_output_but_not_the_boxes():

@@ -347,6 +347,7 @@ def test_wrong_arguments(change, error, message):
         ({"method": "roi_align"}, "dtype must be|serves only the crops"),
         ({"output_size": [tf.constant([2, 2])]}, "an output_size input needs"),
         ({"output_height": 0, "output_width": 0}, "output_size must be from 1"),
+        ({"levels": [tf.constant([0])], "image_meta": [tf.ones([1, 6])]}, "levels or image_meta"),
         ({"sample_offset": np.nan}, "sample_offset must be finite"),
         ({"sampling_ratio_x": 257}, "sampling_ratio_x must be from 0 to 256"),
     ],

@@ -199,22 +199,21 @@ TF_ROI_SHARED Point LocateSample(const Axis& axis, int32_t bin,
                 axis.size);
 }
 
+// It has no branch, so that a kernel can overlap the work of several points.
 TF_ROI_SHARED Point LocatePoint(const PointRule& rule, float position,
                                 int32_t size) {
   const float clamped = ClampToMap(position, size);
-  const float on_map = 1.0f - fabsf(position - clamped);
   const int32_t cell = static_cast<int32_t>(clamped);
-  const float fraction = clamped - static_cast<float>(cell);
-  switch (rule.border) {
-    case Border::kCut:
-      if (position != clamped) return {-1, 0.0f};
-      if (rule.nearest) return {cell + (fraction >= 0.5f), 0.0f};
-      return {cell, fraction};
-    case Border::kFade:
-      return on_map > 0 ? Point{cell, fraction, on_map} : Point{-1, 0.0f};
-    default:
-      return {cell, position < 0 && size > 1 ? position : fraction};
-  }
+  const bool fades = rule.border == Border::kFade;
+  const bool extends = rule.border == Border::kExtend;
+  const float on_map =
+      fades ? Max(1.0f - fabsf(position - clamped), 0.0f) : 1.0f;
+  const bool inside = (position == clamped) | extends | (fades & (on_map > 0));
+  const float fraction = extends & (position < 0) & (size > 1)
+                             ? position
+                             : clamped - static_cast<float>(cell);
+  return {inside ? cell + (rule.nearest & (fraction >= 0.5f)) : -1,
+          rule.nearest ? 0.0f : fraction, on_map};
 }
 
 // A sample of either of the upright, sampled grids.

@@ -136,7 +136,7 @@ def _locate(
         if image_meta is None:
             chosen = choose_maps(spec, num_maps if spec.kind.pyramid else 1, area)
         else:
-            chosen = choose_maps_in_image(num_maps, area, image_meta)
+            chosen = choose_maps_in_image(int(num_maps), area, image_meta)
     map_size = tf.transpose(tf.gather(table.map_sizes, chosen))
     # TFLite cannot unstack an empty tensor, which this is if there are no boxes.
     cells = product(tf.cast(map_size[axis], tf.int64) for axis in range(spec.kind.axes))

@@ -40,12 +40,12 @@ def choose_maps(spec: RoiSpec, num_maps: int, area: tf.Tensor) -> tf.Tensor:
 
 def choose_maps_in_image(num_maps: int, area: tf.Tensor, image_meta: tf.Tensor) -> tf.Tensor:
     """`choose_maps` for normalised boxes, by the rule of matterport's Mask R-CNN."""
-    # Summing over the first row gives zeros for an empty batch, which has none.
-    size = tf.reduce_sum(tf.stop_gradient(image_meta)[:1, 4:6], 0)
+    # The padding serves an empty batch, which has no first row.
+    size = tf.concat([tf.reshape(tf.stop_gradient(image_meta), [-1]), tf.ones([6])], 0)[4:6]
     unit = divide(tf.constant(224.0), rounded(tf.sqrt(size[0] * size[1])))
     root = divide(rounded(tf.sqrt(tf.stop_gradient(area))), unit)
     least = np.ldexp(np.float32(_PAST_HALF_AN_OCTAVE), np.arange(1, num_maps) - 3)
-    return tf.reduce_sum(tf.cast(root[:, None] >= least, tf.int32), 1)
+    return tf.reduce_sum(tf.cast(tf.reshape(root, [-1, 1]) >= least, tf.int32), 1)
 
 
 @functools.cache

@@ -39,11 +39,6 @@ bool PreferLargeBinForward(const Call& call) {
          LargestBinCells(call.plan) >= kLargeBinLeastCells;
 }
 
-bool PreferOneSampleForward(const Call& call) {
-  return call.plan.channels <= kOneSampleMostChannels ||
-         call.dtype == TF_ROI_UINT8;
-}
-
 bool PreferPoolForward(const Call& call) {
   return Outputs(call.plan) >= kPoolLeastOutputs;
 }
@@ -82,8 +77,8 @@ constexpr Kernel kKernels[] = {
      PreferSensitiveForward, SensitiveForward},
     {"large_bin_forward", Pass::kForward, CanRunLargeBinForward,
      PreferLargeBinForward, LargeBinForward},
-    {"one_sample_forward", Pass::kForward, CanRunOneSampleForward,
-     PreferOneSampleForward, OneSampleForward},
+    {"one_sample_forward", Pass::kForward, CanRunOneSampleForward, Always,
+     OneSampleForward},
     {"mean_forward", Pass::kForward, CanRunMeanForward, Always, MeanForward},
     {"staged_pool_forward", Pass::kForward, CanRunStagedPoolForward,
      PreferStagedPoolForward, StagedPoolForward},

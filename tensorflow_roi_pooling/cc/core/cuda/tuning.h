@@ -23,10 +23,6 @@ constexpr int32_t kSensitiveMostCellsPerOutput = 16;
 // 307 in large_bin_forward against 689; pool_train, with 48, 242 against 88.
 constexpr int32_t kLargeBinLeastCells = 256;
 
-// image_crops takes 31 in one_sample_forward against 58. With more channels
-// mean_forward fills its warps too, and loads packs.
-constexpr int32_t kOneSampleMostChannels = 4;
-
 // Fewer outputs are done soonest all at once. pool_test with 3 channels, 294000
 // outputs, takes 20 in pool_forward against 13; pool_train with 67 channels,
 // 3.4 million, 36 against 89.
@@ -70,8 +66,11 @@ constexpr int32_t kMeanSplitMostWaves = 2;
 constexpr int32_t kMeanPrefetchLeastBins = 100;
 constexpr int32_t kMeanPrefetchMostRows = 8;
 
-// image_crops takes 32.5, 31 and 43.5 with 24, 96 and 400.
-constexpr int32_t kOneSampleWarpsPerProcessor = 96;
+// With one sample, train_mask takes 31 with 32 and 29 with 64; align_small 14
+// with 64 and 16 with 128.
+constexpr int32_t kOneSampleWarpsPerProcessor = 64;
+// With one sample, fpn_box takes 217, 206 and 221 with 8, 16 and 64.
+constexpr int32_t kOneSampleSlicePacks = 16;
 
 // How the backward pass is cut into pieces.
 

@@ -16,8 +16,12 @@ namespace tf_roi::cuda {
 namespace {
 
 constexpr int kSide = 16;
-constexpr int kRun = 4;
-constexpr int kWarpsPerProcessor = 20;
+// One sample a bin needs fewer registers, and shorter runs fewer still. The
+// gradient of image_crops takes 102 microseconds so, and else 110.
+template <bool kOneSample>
+constexpr int kRunSamples = kOneSample ? 3 : 4;
+template <class T, bool kOneSample>
+constexpr int kWarpsPerProcessor = kOneSample && sizeof(T) <= 4 ? 32 : 20;
 
 // Along one axis, each bin over the tile has `per_bin` places for the samples
 // in its window.
@@ -163,6 +167,7 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
                            bool has_run, const Overlap<F>& overlap,
                            uint32_t run, const SharedTile<SumOf<T>, N>& sums) {
   using Sum = SumOf<T>;
+  constexpr int kRun = kRunSamples<kOneSample>;
   const Plan& plan = call.plan;
   int32_t i, j, first_row = 0;
   Sum deep = 1;
@@ -217,7 +222,7 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
 }
 
 template <class T, int N, class F, bool kOneSample>
-__global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
+__global__ void __launch_bounds__(kWarp, (kWarpsPerProcessor<T, kOneSample>))
     FewChannelKernel(const Call call, const Schedule schedule) {
   using Sums = SharedTile<SumOf<T>, N>;
   const Plan& plan = call.plan;
@@ -234,7 +239,8 @@ __global__ void __launch_bounds__(kWarp, kWarpsPerProcessor)
     const auto y = SampledAxis::Of(plan, box.y, bins.y, tile.cells.y);
     const auto x = SampledAxis::Of(plan, box.x, bins.x, tile.cells.x);
     *overlap = {y, x, row, 1 / y.samples / x.samples};
-    uint32_t runs = CeilDiv<uint32_t>(y.places, kRun) * x.places;
+    uint32_t runs =
+        CeilDiv<uint32_t>(y.places, kRunSamples<kOneSample>) * x.places;
     if constexpr (F::kVolume) {
       overlap->z = DepthOverTile::Of(plan, box.z, tile);
       runs *= overlap->z.bins;
@@ -265,7 +271,7 @@ cudaError_t LaunchFewChannels(const Call& call) {
   task.threads = kWarp;
   task.shared_bytes =
       SharedTile<SumOf<T>, N>::kBytes + ItemLister<Overlap<F>>::Bytes(kWarp);
-  task.threads_per_processor = kWarpsPerProcessor * kWarp;
+  task.threads_per_processor = kWarpsPerProcessor<T, kOneSample> * kWarp;
   task.unit = WorkUnit::kSample;
   task.least_piece_work = kLeastPieceSamples;
   return Schedule(call, task).Run(FewChannelKernel<T, N, F, kOneSample>, call);

@@ -1,9 +1,12 @@
-// The forward pass of an upright mean of one sample a bin, for crops of images.
+// The forward pass of an upright mean of one sample a bin.
 //
-// A warp takes up to 32 rows of one box's bins, and 32 neighbouring elements of
+// A warp takes up to 32 rows of one box's bins, and 32 neighbouring packs of
 // each: lanes span columns and channels together, so that stores are whole
 // lines however few the channels. A lane places its own column's sample. It
 // also places one row's, which it passes to the others.
+//
+// Wide packs go slice by slice, so that L2 holds the cells that overlapping
+// boxes share.
 
 #include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
 #include "tensorflow_roi_pooling/cc/core/sampling.h"
@@ -12,12 +15,15 @@ namespace tf_roi::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kRowsAtOnce = 4;  // Whose loads are in flight together.
+// The rows whose loads are in flight together.
+template <int N>
+constexpr int kRowsAtOnce = N == 1 ? 4 : 2;
 
-// The warps of a box.
+// The warps of a box, in one slice of the channels.
 struct Patches {
   uint32_t across, down;
-  int32_t rows;  // Of bins in one.
+  int32_t rows;    // Of bins in one.
+  uint32_t packs;  // In a slice.
 };
 
 // The two cells that a sample lies between along one axis, as offsets in bytes.
@@ -52,11 +58,11 @@ struct Neighbours {
   }
 };
 
-template <class T, Grid kGrid>
+template <class T, int N, Grid kGrid>
 __global__ void __launch_bounds__(kWarps* kWarp)
     OneSampleKernel(const Call call, const Patches patches) {
   using Sum = SumOf<T>;
-  using Output = Pack<OutputOf<T>, 1>;
+  using Output = Pack<OutputOf<T>, N>;
   const Plan& plan = call.plan;
   const uint32_t warp = blockIdx.x * kWarps + threadIdx.y;
   const uint32_t line = warp / patches.across;
@@ -66,11 +72,14 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const int32_t rows = Min(patches.rows, plan.bins_y - top);
   const uint32_t elements = plan.bins_x * plan.channels;
   // A lane past the end repeats the last.
-  const uint32_t element =
-      Min(warp % patches.across * kWarp + threadIdx.x, elements - 1);
-  const uint32_t j = element / plan.channels, c = element - j * plan.channels;
-  auto* output = static_cast<OutputOf<T>*>(call.output) +
-                 plan.BinOffset(row, top, 0) + element;
+  const uint32_t pack = Min(warp % patches.across * kWarp + threadIdx.x,
+                            plan.bins_x * patches.packs - 1);
+  const uint32_t j = pack / patches.packs;
+  const uint32_t c =
+      Min<uint32_t>((blockIdx.y * patches.packs + pack % patches.packs) * N,
+                    plan.channels - N);
+  auto* output =
+      static_cast<OutputOf<T>*>(call.output) + plan.BinOffset(row, top, j) + c;
 
   const Box box = ReadBox(plan, kGrid, row);
   if (box.image < 0 || box.y.samples == 0 || box.x.samples == 0) {
@@ -89,28 +98,57 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const T* const left = Pinned(AddBytes(image, x.near));
   const T* const right = Pinned(AddBytes(image, x.far));
   TF_ROI_NO_UNROLL
-  for (int32_t first = 0; first < rows; first += kRowsAtOnce) {
-    Neighbours ys[kRowsAtOnce];
-    Pack<T, 1> cells[kRowsAtOnce][4];
-    TF_ROI_UNROLL(k, kRowsAtOnce) {
+  for (int32_t first = 0; first < rows; first += kRowsAtOnce<N>) {
+    Neighbours ys[kRowsAtOnce<N>];
+    Pack<T, N> cells[kRowsAtOnce<N>][4];
+    TF_ROI_UNROLL(k, kRowsAtOnce<N>) {
       ys[k] = own_y.OfLane(first + k);
       TF_ROI_UNROLL(corner, 4)
-        cells[k][corner] = Pack<T, 1>::LoadNow(AddBytes(
+        cells[k][corner] = Pack<T, N>::LoadNow(AddBytes(
             corner % 2 ? right : left, corner / 2 ? ys[k].far : ys[k].near));
     }
     __syncwarp();
-    TF_ROI_UNROLL(k, kRowsAtOnce) {
-      Sum value = ys[k].Blend(x.Blend(cells[k][0][0], cells[k][1][0]),
-                              x.Blend(cells[k][2][0], cells[k][3][0]));
+    TF_ROI_UNROLL(k, kRowsAtOnce<N>) {
       const float share_y = ys[k].on_map(), share_x = x.on_map();
-      if (kGrid == Grid::kPoints) value *= Sum{share_y} * share_x;
-      if (share_y == 0 || share_x == 0) value = 0;
-      if (kGrid == Grid::kPoints && Extrapolates(plan))
-        value += Extrapolation<Sum>(plan, share_y, share_x);
-      if (first + k < rows) Output::Filled(value).Store(output);
+      Sum values[N];
+      TF_ROI_UNROLL(n, N) {
+        values[n] = ys[k].Blend(x.Blend(cells[k][0][n], cells[k][1][n]),
+                                x.Blend(cells[k][2][n], cells[k][3][n]));
+        if (kGrid == Grid::kPoints) values[n] *= Sum{share_y} * share_x;
+        if (share_y == 0 || share_x == 0) values[n] = 0;
+      }
+      if (kGrid == Grid::kPoints && Extrapolates(plan)) {
+        TF_ROI_UNROLL(n, N)
+          values[n] += Extrapolation<Sum>(plan, share_y, share_x);
+      }
+      if (first + k < rows) Output::Of(values).Store(output);
       output += elements;
     }
   }
+}
+
+template <class T, int N, Grid kGrid>
+cudaError_t LaunchOneSample(const Call& call) {
+  const Plan& plan = call.plan;
+  Patches patches;
+  patches.packs = N == 1 ? plan.channels
+                         : EvenPart(plan.channels / N, kOneSampleSlicePacks);
+  patches.across = CeilDiv<uint32_t>(plan.bins_x * patches.packs, kWarp);
+  const uint32_t slices = CeilDiv<uint32_t>(plan.channels / N, patches.packs);
+  const int64_t lines = int64_t{plan.num_boxes} * patches.across;
+  // A warp takes more rows, and so reads its box less often, once the GPU is
+  // full.
+  const int32_t most_rows = Min<int64_t>(
+      CeilDiv<int64_t>(lines * slices * plan.bins_y,
+                       call.gpu.processors * kOneSampleWarpsPerProcessor),
+      kWarp);
+  patches.rows = CeilDiv(EvenPart(plan.bins_y, most_rows), kRowsAtOnce<N>) *
+                 kRowsAtOnce<N>;
+  patches.down = CeilDiv(plan.bins_y, patches.rows);
+  return Launch(OneSampleKernel<T, N, kGrid>,
+                {dim3(CeilDiv<int64_t>(lines * patches.down, kWarps), slices),
+                 dim3(kWarp, kWarps)},
+                call, patches);
 }
 
 }  // namespace
@@ -126,28 +164,15 @@ bool CanRunOneSampleForward(const Call& call) {
 }
 
 cudaError_t OneSampleForward(const Call& call) {
-  const Plan& plan = call.plan;
-  // A warp takes more rows, and so reads its box less often, once the GPU is
-  // full.
-  const uint32_t across = CeilDiv<int64_t>(plan.BinOffset(0, 1, 0), kWarp);
-  const int64_t lines = int64_t{plan.num_boxes} * across;
-  const int32_t rows =
-      kRowsAtOnce *
-      Clamp<int64_t>(lines * plan.bins_y / kRowsAtOnce /
-                         (call.gpu.processors * kOneSampleWarpsPerProcessor),
-                     1, kWarp / kRowsAtOnce);
-  const Patches patches = {across, uint32_t(CeilDiv(plan.bins_y, rows)), rows};
-  const Shape shape = {dim3(CeilDiv<int64_t>(lines * patches.down, kWarps)),
-                       dim3(kWarp, kWarps)};
   if (call.dtype == TF_ROI_UINT8)
-    return Launch(OneSampleKernel<uint8_t, Grid::kPoints>, shape, call,
-                  patches);
-  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
-    using T = typename decltype(type)::type;
-    return Launch(plan.grid == Grid::kPoints
-                      ? OneSampleKernel<T, Grid::kPoints>
-                      : OneSampleKernel<T, Grid::kSamples>,
-                  shape, call, patches);
+    return LaunchOneSample<uint8_t, 1, Grid::kPoints>(call);
+  const bool wide = AllowsWidePacks(call) && call.plan.channels <= kMaxGridY;
+  return ForPack(call, wide, [&](auto pack) {
+    using T = typename decltype(pack)::type;
+    constexpr int N = pack.size;
+    return call.plan.grid == Grid::kPoints
+               ? LaunchOneSample<T, N, Grid::kPoints>(call)
+               : LaunchOneSample<T, N, Grid::kSamples>(call);
   });
 }
 
