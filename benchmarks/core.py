@@ -102,6 +102,7 @@ def describe(workload: Workload, boxes_address: int) -> Problem:
         strides=tuple(workload.strides),
         canonical_size=224,
         canonical_level=4,
+        sample_offset=0.5,
     )
     return Problem(
         options=options,

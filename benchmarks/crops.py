@@ -1,7 +1,8 @@
-"""Times `crop_and_resize` and the detectors' pyramids beside the code that they replace.
+"""Times `crop_and_resize` and matterport's pyramid beside the code that they replace.
 
-By default that is wall time, on the GPU if there is one. With --kernels it is the time of the GPU's
-kernels, from Nsight Compute: TensorFlow's op waits for the host, so no queue can time it.
+By default that is wall time, on the GPU if there is one. With --kernels it is the time of
+`crop_and_resize`'s kernels, from Nsight Compute: TensorFlow's op waits for the host, so no queue
+can time it.
 """
 
 import argparse
@@ -23,7 +24,7 @@ import numpy as np
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from benchmarks import garden, workloads
+from benchmarks import workloads
 from benchmarks.workloads import Workload
 from tensorflow_roi_pooling import compat
 
@@ -31,6 +32,7 @@ from tensorflow_roi_pooling import compat
 Extractor = Callable[[Sequence[tf.Tensor], tf.Tensor], tf.Tensor]
 Work = Callable[[], list[tf.Tensor]]
 
+_CALLS_AT_ONCE = 10
 _PROFILED_CALLS = 3
 _FLUSH_FLOATS = 64 << 20
 
@@ -74,25 +76,12 @@ def _matterport(workload: Workload) -> list[Extractor]:
     return [fused, level_by_level]
 
 
-def _model_garden(workload: Workload) -> list[Extractor]:
-    levels = [str(stride.bit_length() - 1) for stride in workload.strides]
-
-    def extract(module: Any, maps: Sequence[tf.Tensor], boxes: tf.Tensor) -> tf.Tensor:
-        features = dict(zip(levels, maps, strict=True))
-        return module.multilevel_crop_and_resize(features, boxes, workload.output_size)
-
-    original = garden.load("vision.ops.spatial_transform_ops")
-    return [functools.partial(extract, module) for module in (compat.model_garden, original)]
-
-
 class Comparison(NamedTuple):
     original: str
     extractors: Callable[[Workload], list[Extractor]]
     """Ours, then the original."""
     workloads: Sequence[str]
     passes: Sequence[str]
-    normalized: bool = True
-    xla: bool = False
 
 
 # What each pass returns. TensorFlow prunes the rest.
@@ -102,26 +91,20 @@ _PASSES = {
     "gradient to the boxes": lambda output, to_maps, to_boxes: to_boxes(),
     "forward and backward": lambda output, to_maps, to_boxes: [output, *to_maps()],
 }
-_COMPARISONS = [
-    Comparison("crop_and_resize", _crops, ["align_small", "image_crops"], list(_PASSES)[:3]),
-    Comparison("matterport", _matterport, ["fpn_box"], ["forward and backward"]),
-    Comparison(
-        "Model Garden", _model_garden, ["fpn_box", "train_mask"], list(_PASSES)[:2], False, True
-    ),
-]
+_CROPS = Comparison("crop_and_resize", _crops, ["align_small", "image_crops"], list(_PASSES)[:3])
+_MATTERPORT = Comparison("matterport", _matterport, ["fpn_box"], ["forward and backward"])
 
 
-def _make_inputs(workload: Workload, normalized: bool) -> list[Any]:
+def _make_inputs(workload: Workload) -> list[Any]:
     boxes = workloads.make_boxes(workload)[:, [2, 1, 4, 3]].reshape(workload.images, -1, 4)
-    if normalized:
-        boxes /= np.tile(workload.image_size, 2)
+    boxes /= np.tile(workload.image_size, 2)
     shapes = [*workload.map_shapes, workload.output_shape]
     *maps, upstream = (tf.random.normal(shape) for shape in shapes)
     return [maps, tf.identity(boxes), upstream]
 
 
-def _make_work(extract: Extractor, pass_name: str, inputs: list[Any], xla: bool) -> Work:
-    @tf.function(jit_compile=xla, autograph=False)
+def _make_work(extract: Extractor, pass_name: str, inputs: list[Any]) -> Work:
+    @tf.function(autograph=False)
     def run(maps: list[tf.Tensor], boxes: tf.Tensor, upstream: tf.Tensor) -> Any:
         output = tf.reshape(extract(maps, boxes), upstream.shape)
         gradients = [functools.partial(tf.gradients, output, to, upstream) for to in (maps, boxes)]
@@ -139,28 +122,27 @@ def _check(name: str, ours: Work, original: Work) -> None:
             raise AssertionError(f"{name}: only {share:.1%} of the elements agree")
 
 
-def _rows(only: str) -> Iterator[tuple[str, list[Work]]]:
-    for comparison in _COMPARISONS:
+def _rows(only: str, *comparisons: Comparison) -> Iterator[tuple[str, list[Work]]]:
+    for comparison in comparisons:
         for name in comparison.workloads:
             if re.search(only, title := f"{comparison.original} | `{name}`"):
-                inputs = _make_inputs(workloads.MAIN[name], comparison.normalized)
+                inputs = _make_inputs(workloads.MAIN[name])
                 extractors = comparison.extractors(workloads.MAIN[name])
                 for pass_name in comparison.passes:
-                    pair = [
-                        _make_work(each, pass_name, inputs, comparison.xla) for each in extractors
-                    ]
+                    pair = [_make_work(each, pass_name, inputs) for each in extractors]
                     _check(row := f"{title} | {pass_name}", *pair)
                     yield row, pair
 
 
 def _wall_seconds(pair: list[Work]) -> list[float]:
-    """The median of each, taken in turns."""
+    """The median of each, taken in turns. As in training, a call does not wait for the last."""
 
     def once(work: Work) -> float:
         begin = time.perf_counter()
-        work()
+        for _ in range(_CALLS_AT_ONCE):
+            work()
         tf.test.experimental.sync_devices()
-        return time.perf_counter() - begin
+        return (time.perf_counter() - begin) / _CALLS_AT_ONCE
 
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + 0.3
@@ -173,7 +155,7 @@ def _run_for_profiler(only: str) -> None:
     """Prints each row's name. Each call starts from a flushed L2, and a marker follows it."""
     driver, flushed = ctypes.CDLL("libcuda.so.1"), tf.zeros([_FLUSH_FLOATS])
     cell, box = tf.ones([1, 1, 1, 1]), tf.zeros([1, 6])
-    for name, pair in _rows(only):
+    for name, pair in _rows(only, _CROPS):
         print(name, flush=True)
         for work in pair * _PROFILED_CALLS:
             tf.negative(flushed)
@@ -223,7 +205,8 @@ def main() -> None:
     if options.kernels:
         rows, unit = _kernel_seconds(options.only), "kernel µs"
     else:
-        rows, unit = ((name, _wall_seconds(pair)) for name, pair in _rows(options.only)), "wall µs"
+        pairs = _rows(options.only, _CROPS, _MATTERPORT)
+        rows, unit = ((name, _wall_seconds(pair)) for name, pair in pairs), "wall µs"
     print(f"| Original | Workload | Pass | Ours, {unit} | Original, {unit} | Speed-up |")
     print("|---" * 6 + "|")
     for name, (ours, original) in rows:

@@ -176,7 +176,7 @@ def _tenfold(workload: Workload, to: str, folder: Path) -> tuple[Work, Work]:
 
 
 def _beside_model_garden(backward: bool, _: Path) -> tuple[Work, Work]:
-    workload = workloads.ONE_SAMPLE["fpn_box, one sample"]
+    workload = dataclasses.replace(workloads.MAIN["fpn_box"], sampling_ratio=1, aligned=False)
     extractor = garden.load("vision.ops.spatial_transform_ops").multilevel_crop_and_resize
 
     def theirs(maps: list[tf.Tensor], boxes: tf.Tensor) -> tf.Tensor:

@@ -94,7 +94,10 @@ def _vary(names: list[str], label: str, **changes: object) -> dict[str, Workload
     }
 
 
-ONE_SAMPLE = _vary(["fpn_box", "fpn_mask"], "one sample", sampling_ratio=1, aligned=False)
+GARDEN_OP = "model_garden.multilevel_crop_and_resize"
+ONE_SAMPLE = _vary(
+    ["fpn_box", "fpn_mask", "train_mask"], "one sample", op=GARDEN_OP, sampling_ratio=1
+)
 # What `tf.image.crop_and_resize` can compute.
 CROPS = {"image_crops": MAIN["image_crops"]} | _vary(
     ["mask_targets", "align_small"], "one sample", sampling_ratio=1

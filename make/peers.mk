@@ -12,8 +12,8 @@ test-peers: build $(PEERS)/torchvision/.installed $(PEERS)/detectors/.installed 
 	TF_ROI_TORCH_PYTHON=$(PEERS)/torchvision/bin/python $(WITH_DETECTORS) \
 		$(PYTHON) -m pytest tests/peers $(PYTEST_ARGS)
 
-bench-crops: build $(PEERS)/detectors/.installed ## Time the crops beside the code that they replace; ARGS=--kernels for device time
-	$(WITH_DETECTORS) $(PYTHON) -m benchmarks.crops $(ARGS)
+bench-crops: build ## Time the crops beside the code that they replace; ARGS=--kernels for device time
+	$(PYTHON) -m benchmarks.crops $(ARGS)
 
 bench-mask-rcnn: build $(PEERS)/detectors/.installed ## Time a training step of Model Garden's Mask R-CNN, before and after the switch
 	$(WITH_DETECTORS) $(PYTHON) -m benchmarks.mask_rcnn $(ARGS)

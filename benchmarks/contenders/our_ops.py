@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
+from benchmarks import workloads
 from benchmarks.case import Case, Runner
 from benchmarks.contenders import tf_function
 
@@ -13,6 +14,8 @@ VERSION = f"TensorFlow {tf.__version__}, {roi.build_info()['cpu_isa']}"
 
 def prepare(case: Case, device: str, threads: int) -> Runner:
     workload = case.workload
+    if workload.op == workloads.GARDEN_OP:
+        return tf_function.make_garden_runner(case, device, threads, roi.compat.model_garden)
     keywords: dict[str, Any] = {
         "implementation": "native",
         "data_format": "channels_first" if workload.channels_first else "channels_last",

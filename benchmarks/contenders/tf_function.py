@@ -76,3 +76,17 @@ def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes
         calls=len(copies),
         stream=_make_stream() if on_gpu else None,
     )
+
+
+def make_garden_runner(case: Case, device: str, threads: int, module: Any) -> Runner:
+    """Runs the `multilevel_crop_and_resize` of `module`."""
+    workload = case.workload
+    levels = [str(stride.bit_length() - 1) for stride in workload.strides]
+
+    def extract(maps: list[tf.Tensor], boxes: tf.Tensor) -> tf.Tensor:
+        pyramid = dict(zip(levels, maps, strict=True))
+        crops = module.multilevel_crop_and_resize(pyramid, boxes, workload.output_size)
+        return tf.reshape(crops, workload.output_shape)
+
+    boxes_yxyx = case.boxes[:, [2, 1, 4, 3]].reshape(workload.images, -1, 4)
+    return make_runner(case, device, threads, extract, boxes_yxyx)
