@@ -114,7 +114,7 @@ class Boxes(NamedTuple):
     mask: tf.Tensor | None = None
     levels: tf.Tensor | None = None
     image_meta: tf.Tensor | None = None
-    """matterport's float32 [batch, 6 or more], in place of `levels`. It brings that model's rule."""
+    """matterport's float32 [batch, 6 or more], from which its rule finds the levels."""
 
 
 PER_BOX_ARGUMENTS = ("box_indices", "box_mask", "levels")

@@ -100,7 +100,7 @@ def test_the_stored_matterport_model_chooses_its_levels(exported, tmp_path, devi
     elif roi.build_info()["implementation"] != "native":
         pytest.skip("the stored SavedModel holds native ops")
     boxes = np.float32([0.1, 0.2, 0.4, 0.9])[None, :, None] * np.float32([0, 0, 1, 1])
-    with working_on(device):
+    with (tf.device if exported else working_on)(device):
         serve = tf.saved_model.load(path).serve
         for side, levels in [(560, [2, 3, 4, 5]), (1120, [3, 4, 5, 5])]:
             crops = serve(boxes, np.float32([[0, 0, 0, 0, side, side]]))

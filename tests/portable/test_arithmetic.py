@@ -27,6 +27,14 @@ def test_division_by_constants_and_tensors_is_exact(jit_compile, device):
 
 
 @MODES
+def test_roots_are_exact(jit_compile, device):
+    values = np.concatenate([np.arange(4096, dtype=np.float32), abs(RANDOM), abs(RANDOM) * 1e-9])
+    with tf.device(device):
+        roots = tf.function(arithmetic.square_root, jit_compile=jit_compile)(tf.constant(values))
+    np.testing.assert_array_equal(roots, np.sqrt(values))
+
+
+@MODES
 def test_rounded_keeps_operations_apart(jit_compile, device):
     @tf.function(jit_compile=jit_compile, autograph=False)
     def chains(x, y):

@@ -2,8 +2,8 @@
 
 Bin edges and sample counts jump when a result moves by one unit in the last place. Grappler, XLA
 and TFLite all turn a division by a constant into a multiplication, XLA fuses multiplies with adds
-and divides approximately on GPUs, and Grappler reorders sums. Float64 is no way out, because TPUs
-and TFLite lack it.
+and divides approximately on GPUs, roots are approximate there, and Grappler reorders sums. Float64
+is no way out, because TPUs and TFLite lack it.
 """
 
 import math
@@ -54,16 +54,27 @@ def _split(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return high, x - high
 
 
+def _remainder(x: tf.Tensor, a: tf.Tensor, b: tf.Tensor | float) -> tf.Tensor:
+    """`x - a * b` exactly, for a product that is close to `x`."""
+    b_parts = _split(b)
+    for a_part in _split(a):
+        for b_part in b_parts:
+            x = rounded(x - a_part * b_part)
+    return x
+
+
 def divide(dividend: tf.Tensor, divisor: tf.Tensor | float) -> tf.Tensor:
     """The correctly rounded quotient: the device's own, corrected by its exact remainder."""
     if isinstance(divisor, float) and math.log2(divisor).is_integer():
         return rounded(dividend / divisor)
     quotient = rounded(dividend / divisor)
-    remainder = dividend
-    divisor_parts = _split(divisor)
-    for quotient_part in _split(quotient):
-        for divisor_part in divisor_parts:
-            remainder = rounded(remainder - quotient_part * divisor_part)
-    corrected = quotient + rounded(remainder / divisor)
+    corrected = quotient + rounded(_remainder(dividend, quotient, divisor) / divisor)
     # Splitting overflows beyond 8e34, where the last place no longer matters.
     return tf.where(is_finite(corrected), corrected, quotient)
+
+
+def square_root(x: tf.Tensor) -> tf.Tensor:
+    """The correctly rounded root, found as `divide` finds a quotient."""
+    root = rounded(tf.sqrt(x))
+    corrected = root + rounded(_remainder(x, root, root) / (root + root))
+    return tf.where(is_finite(corrected), corrected, root)

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.methods import Border
-from tensorflow_roi_pooling.python.portable.arithmetic import divide, rounded
+from tensorflow_roi_pooling.python.portable.arithmetic import divide, rounded, square_root
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 # The least float32 whose logarithm matterport rounds up: just over sqrt(2).
@@ -42,8 +42,8 @@ def choose_maps_in_image(num_maps: int, area: tf.Tensor, image_meta: tf.Tensor) 
     """`choose_maps` for normalised boxes, by the rule of matterport's Mask R-CNN."""
     # The padding serves an empty batch, which has no first row.
     size = tf.concat([tf.reshape(tf.stop_gradient(image_meta), [-1]), tf.ones([6])], 0)[4:6]
-    unit = divide(tf.constant(224.0), rounded(tf.sqrt(size[0] * size[1])))
-    root = divide(rounded(tf.sqrt(tf.stop_gradient(area))), unit)
+    unit = divide(tf.constant(224.0), square_root(rounded(size[0] * size[1])))
+    root = divide(square_root(rounded(tf.stop_gradient(area))), unit)
     least = np.ldexp(np.float32(_PAST_HALF_AN_OCTAVE), np.arange(1, num_maps) - 3)
     return tf.reduce_sum(tf.cast(tf.reshape(root, [-1, 1]) >= least, tf.int32), 1)
 
