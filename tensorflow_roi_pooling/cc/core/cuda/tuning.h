@@ -69,7 +69,7 @@ constexpr int32_t kMeanPrefetchMostRows = 8;
 // With one sample, train_mask takes 31 with 32 and 29 with 64; align_small 14
 // with 64 and 16 with 128.
 constexpr int32_t kOneSampleWarpsPerProcessor = 64;
-// With one sample, fpn_box takes 217, 206 and 221 with 8, 16 and 64.
+// With one sample, train_box in float16 takes 26 with 16, and 29 with 32.
 constexpr int32_t kOneSampleSlicePacks = 16;
 
 // How the backward pass is cut into pieces.

@@ -15,9 +15,7 @@ namespace tf_roi::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-// The rows whose loads are in flight together.
-template <int N>
-constexpr int kRowsAtOnce = N == 1 ? 4 : 2;
+constexpr int kRowsAtOnce = 4;  // Whose loads are in flight together.
 
 // The warps of a box, in one slice of the channels.
 struct Patches {
@@ -98,17 +96,17 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const T* const left = Pinned(AddBytes(image, x.near));
   const T* const right = Pinned(AddBytes(image, x.far));
   TF_ROI_NO_UNROLL
-  for (int32_t first = 0; first < rows; first += kRowsAtOnce<N>) {
-    Neighbours ys[kRowsAtOnce<N>];
-    Pack<T, N> cells[kRowsAtOnce<N>][4];
-    TF_ROI_UNROLL(k, kRowsAtOnce<N>) {
+  for (int32_t first = 0; first < rows; first += kRowsAtOnce) {
+    Neighbours ys[kRowsAtOnce];
+    Pack<T, N> cells[kRowsAtOnce][4];
+    TF_ROI_UNROLL(k, kRowsAtOnce) {
       ys[k] = own_y.OfLane(first + k);
       TF_ROI_UNROLL(corner, 4)
         cells[k][corner] = Pack<T, N>::LoadNow(AddBytes(
             corner % 2 ? right : left, corner / 2 ? ys[k].far : ys[k].near));
     }
     __syncwarp();
-    TF_ROI_UNROLL(k, kRowsAtOnce<N>) {
+    TF_ROI_UNROLL(k, kRowsAtOnce) {
       const float share_y = ys[k].on_map(), share_x = x.on_map();
       Sum values[N];
       TF_ROI_UNROLL(n, N) {
@@ -142,8 +140,8 @@ cudaError_t LaunchOneSample(const Call& call) {
       CeilDiv<int64_t>(lines * slices * plan.bins_y,
                        call.gpu.processors * kOneSampleWarpsPerProcessor),
       kWarp);
-  patches.rows = CeilDiv(EvenPart(plan.bins_y, most_rows), kRowsAtOnce<N>) *
-                 kRowsAtOnce<N>;
+  patches.rows =
+      CeilDiv(EvenPart(plan.bins_y, most_rows), kRowsAtOnce) * kRowsAtOnce;
   patches.down = CeilDiv(plan.bins_y, patches.rows);
   return Launch(OneSampleKernel<T, N, kGrid>,
                 {dim3(CeilDiv<int64_t>(lines * patches.down, kWarps), slices),
