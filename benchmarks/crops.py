@@ -24,7 +24,7 @@ import numpy as np
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from benchmarks import workloads
+from benchmarks import wall_time, workloads
 from benchmarks.workloads import Workload
 from tensorflow_roi_pooling import compat
 
@@ -135,19 +135,11 @@ def _rows(only: str, *comparisons: Comparison) -> Iterator[tuple[str, list[Work]
 
 
 def _wall_seconds(pair: list[Work]) -> list[float]:
-    """The median of each, taken in turns. As in training, a call does not wait for the last."""
-
-    def once(work: Work) -> float:
-        begin = time.perf_counter()
-        for _ in range(_CALLS_AT_ONCE):
-            work()
-        tf.test.experimental.sync_devices()
-        return (time.perf_counter() - begin) / _CALLS_AT_ONCE
-
+    """The median of each, taken in turns."""
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + 0.3
     while len(rounds) < 9 or time.perf_counter() < deadline:
-        rounds.append([once(work) for work in pair])
+        rounds.append([wall_time.seconds_per_call(work, _CALLS_AT_ONCE) for work in pair])
     return np.median(rounds, axis=0).tolist()
 
 

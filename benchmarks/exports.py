@@ -21,7 +21,8 @@ import numpy as np
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from benchmarks import garden, workloads
+from benchmarks import garden, wall_time, workloads
+from benchmarks.contenders import tf_function
 from benchmarks.workloads import Workload
 from tensorflow_roi_pooling.python.export import runtimes
 
@@ -177,12 +178,13 @@ def _tenfold(workload: Workload, to: str, folder: Path) -> tuple[Work, Work]:
 
 def _beside_model_garden(backward: bool, _: Path) -> tuple[Work, Work]:
     workload = dataclasses.replace(workloads.MAIN["fpn_box"], sampling_ratio=1, aligned=False)
-    extractor = garden.load("vision.ops.spatial_transform_ops").multilevel_crop_and_resize
+    extract = tf_function.garden_extractor(
+        workload, garden.load("vision.ops.spatial_transform_ops")
+    )
 
     def theirs(maps: list[tf.Tensor], boxes: tf.Tensor) -> tf.Tensor:
         boxes = tf.reshape(tf.gather(boxes, [2, 1, 4, 3], axis=1), [workload.images, -1, 4])
-        crops = extractor(dict(zip("2345", maps, strict=True)), boxes, workload.output_size)
-        return tf.reshape(crops, workload.output_shape)
+        return extract(maps, boxes)
 
     *maps, upstream = map(tf.random.normal, [*workload.map_shapes, workload.output_shape])
     boxes = tf.identity(workloads.make_boxes(workload))
@@ -208,11 +210,7 @@ def _cpu_seconds(work: Work) -> float:
 
 
 def _gpu_seconds(work: Work) -> float:
-    begin = time.perf_counter()
-    for _ in range(_QUEUED_CALLS):
-        work()
-    tf.test.experimental.sync_devices()
-    return (time.perf_counter() - begin) / _QUEUED_CALLS
+    return wall_time.seconds_per_call(work, _QUEUED_CALLS)
 
 
 _OUR_HEAD, _CROP_HEAD, _GATHER_HEAD = map(

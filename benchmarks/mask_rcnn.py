@@ -7,7 +7,6 @@ XLA. Both ways run the same variables in one process, so that XLA gives them the
 import argparse
 import contextlib
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -16,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from benchmarks import garden
+from benchmarks import garden, wall_time
 from tensorflow_roi_pooling.compat import model_garden
 
 _OBJECTS = 7
@@ -88,15 +87,6 @@ def _trace_both_ways(side: int, images: int, dtype: str) -> dict[str, Callable[[
     return {"As it ships": trace(False), "Switched": trace(True)}
 
 
-def _seconds(step: Callable[[], tf.Tensor]) -> float:
-    tf.test.experimental.sync_devices()
-    begin = time.perf_counter()
-    for _ in range(_STEPS_AT_ONCE):
-        step()
-    tf.test.experimental.sync_devices()
-    return (time.perf_counter() - begin) / _STEPS_AT_ONCE
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.mask_rcnn", description=__doc__)
     parser.add_argument("--side", type=int, default=1024, help="of the square images")
@@ -107,7 +97,10 @@ def main() -> None:
     for name, step in steps.items():
         print(f"{name}: compiling, which takes a minute or two", flush=True)
         step()
-    rounds = [[_seconds(step) for step in steps.values()] for _ in range(_ROUNDS)]
+    rounds = [
+        [wall_time.seconds_per_call(step, _STEPS_AT_ONCE) for step in steps.values()]
+        for _ in range(_ROUNDS)
+    ]
 
     gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     device = next((gpu["device_name"] for gpu in gpus), "CPU")

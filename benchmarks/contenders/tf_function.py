@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from benchmarks.case import Case, Runner, Stream
+from benchmarks.workloads import Workload
 
 # Each has its own tensors, which have left L2 by its next turn.
 _GPU_CALLS = 12
@@ -78,9 +79,8 @@ def make_runner(case: Case, device: str, threads: int, extract: Extractor, boxes
     )
 
 
-def make_garden_runner(case: Case, device: str, threads: int, module: Any) -> Runner:
-    """Runs the `multilevel_crop_and_resize` of `module`."""
-    workload = case.workload
+def garden_extractor(workload: Workload, module: Any) -> Extractor:
+    """The `multilevel_crop_and_resize` of `module`, for [images, boxes, 4] boxes, y first."""
     levels = [str(stride.bit_length() - 1) for stride in workload.strides]
 
     def extract(maps: list[tf.Tensor], boxes: tf.Tensor) -> tf.Tensor:
@@ -88,5 +88,9 @@ def make_garden_runner(case: Case, device: str, threads: int, module: Any) -> Ru
         crops = module.multilevel_crop_and_resize(pyramid, boxes, workload.output_size)
         return tf.reshape(crops, workload.output_shape)
 
-    boxes_yxyx = case.boxes[:, [2, 1, 4, 3]].reshape(workload.images, -1, 4)
-    return make_runner(case, device, threads, extract, boxes_yxyx)
+    return extract
+
+
+def make_garden_runner(case: Case, device: str, threads: int, module: Any) -> Runner:
+    boxes_yxyx = case.boxes[:, [2, 1, 4, 3]].reshape(case.workload.images, -1, 4)
+    return make_runner(case, device, threads, garden_extractor(case.workload, module), boxes_yxyx)
