@@ -1,13 +1,16 @@
-"""What each method and each box format is. cc/core/methods.h has the same tables."""
+"""Each method as a preset of independent rules, and each box format.
+
+`make generate` gives the kernels these tables. Nothing else knows whose op a method follows.
+"""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import tensorflow as tf
+from .limits import MAX_CROP_SIZE, MAX_OUTPUT_SIZE
 
 
 class Grid(enum.Enum):
-    """Which cells a bin reads."""
+    """Where a bin reads its map. Each grid has a header in cc/core/grids."""
 
     CELLS = enum.auto()
     """A rectangle of whole cells."""
@@ -32,26 +35,53 @@ class Border(enum.Enum):
     """The line through the first two cells, or at the other end the last cell."""
 
 
+class Levels(enum.Enum):
+    """Which map a box takes, unless the caller gives its level."""
+
+    ONE_MAP = enum.auto()
+    """There is only one, and so no levels."""
+    FIRST = enum.auto()
+    """The first, of several of any sizes."""
+    BY_SIZE = enum.auto()
+    """`floor(canonical_level + log2(sqrt(area) / canonical_size) + 1e-6)`, among `strides`."""
+    BY_EXACT_SIZE = enum.auto()
+    """As `BY_SIZE`, with nothing added for a size that just misses a level."""
+    BY_SIZE_IN_IMAGE = enum.auto()
+    """The nearest level from 2 on, for a normalised box's size in the pixels of `image_meta`."""
+
+
+class Extent(enum.Enum):
+    """How much of each map `Grid.POINTS` reads."""
+
+    WHOLE = enum.auto()
+    HALVED = enum.auto()
+    """No more than the first map's size, halved and rounded down for each map before this one."""
+
+
 class Method(NamedTuple):
-    """One RoI function, as the rest of the package sees it."""
+    """One RoI function, as the rest of the package and the kernels see it."""
 
     grid: Grid
     options: tuple[str, ...]
-    """Its own keywords that `arguments.make_spec` takes."""
-    always_maximum: bool = False
-    """The others take a mean, unless `mode` is "max"."""
-    always_aligned: bool = False
-    position_sensitive: bool = False
-    """Each bin has channels of its own."""
-    pyramid: bool = False
-    """It has several maps, finest first, and so levels."""
-    several_maps: bool = False
-    """It may have several maps of any sizes. A box without a level takes the first."""
-    normalized: bool = False
-    """In its boxes, 0 and 1 are the centres of the first and last cells of the box's map."""
-    border: Border | None = None
+    """The fields of `RoiSpec` that it takes. Those that only others list keep their defaults."""
+    levels: Levels = Levels.ONE_MAP
     axes: int = 2
     """3 for a volume, whose map and output have a depth before their height."""
+    always_maximum: bool = False
+    """The other methods take a mean, unless `mode` is "max"."""
+    position_sensitive: bool = False
+    """Each bin has channels of its own."""
+    normalized: bool = False
+    """In its boxes, 0 and 1 are the centres of the first and last cells of the box's map."""
+    reads_bytes: bool = False
+    """Its maps may be uint8 or bool, which gives a float32 output."""
+    border: Border = Border.CUT
+    extent: Extent = Extent.WHOLE
+    always_aligns_corners: bool = False
+    """The first and last points lie on the box's corners, without `align_corners`."""
+    slopes_divide_first: bool = False
+    """In the gradient to the boxes alone, the step between points is the box's length times the
+    cells per step. That rounding decides whether a point on the map's edge has a slope."""
     size_name: str = "output_size"
     """What messages call the output's size."""
 
@@ -60,9 +90,14 @@ class Method(NamedTuple):
         return self.grid is Grid.ROTATED_SAMPLES
 
     @property
-    def reads_uint8(self) -> bool:
-        """Whether its maps may be uint8, which gives a float32 output."""
-        return self.grid is Grid.POINTS
+    def pyramid(self) -> bool:
+        """Whether its maps have strides, and go from the finest to the coarsest."""
+        return "strides" in self.options
+
+    @property
+    def max_size(self) -> int:
+        """The most bins along an axis."""
+        return MAX_CROP_SIZE if self.grid is Grid.POINTS else MAX_OUTPUT_SIZE
 
     @property
     def columns(self) -> int:
@@ -74,62 +109,50 @@ class Method(NamedTuple):
         return ("depth", "height", "width")[-self.axes :]
 
 
+_PYRAMID = ("strides", "canonical_size", "canonical_level")
 _ALIGN = ("sampling_ratio", "aligned", "mode", "box_gradients")
+_ROTATED = ("sampling_ratio", "aligned", "clockwise")
+_POINTS = Method(Grid.POINTS, (), reads_bytes=True)
+_CROP = _POINTS._replace(
+    options=("nearest", "extrapolation_value", "box_gradients"),
+    normalized=True,
+    always_aligns_corners=True,
+    slopes_divide_first=True,
+    size_name="crop_size",
+)
 
 METHODS = {
     "roi_pooling": Method(Grid.CELLS, ("spatial_scale",), always_maximum=True),
     "roi_align": Method(Grid.SAMPLES, ("spatial_scale", *_ALIGN)),
-    "multilevel_roi_align": Method(
-        Grid.SAMPLES, ("strides", "canonical_size", "canonical_level", *_ALIGN), pyramid=True
-    ),
-    "roi_align_rotated": Method(
-        Grid.ROTATED_SAMPLES, ("spatial_scale", "sampling_ratio", "aligned", "clockwise")
-    ),
+    "multilevel_roi_align": Method(Grid.SAMPLES, (*_PYRAMID, *_ALIGN), Levels.BY_SIZE),
+    "roi_align_rotated": Method(Grid.ROTATED_SAMPLES, ("spatial_scale", *_ROTATED)),
     "ps_roi_pooling": Method(Grid.CELLS, ("spatial_scale",), position_sensitive=True),
     "ps_roi_align": Method(
-        Grid.SAMPLES,
-        ("spatial_scale", "sampling_ratio"),
-        always_aligned=True,
-        position_sensitive=True,
+        Grid.SAMPLES, ("spatial_scale", "sampling_ratio"), position_sensitive=True
     ),
-    "crop_and_resize": Method(
-        Grid.POINTS,
-        ("nearest", "extrapolation_value", "box_gradients"),
-        several_maps=True,
-        normalized=True,
-        border=Border.CUT,
-        size_name="crop_size",
-    ),
-    "object_detection.multilevel_roi_align": Method(
-        Grid.POINTS,
-        (
-            "sampling_ratio",
-            "sampling_ratio_x",
-            "align_corners",
-            "extrapolation_value",
-            "box_gradients",
+    "crop_and_resize": _CROP._replace(levels=Levels.FIRST),
+    "object_detection.multilevel_roi_align": _POINTS._replace(
+        options=(
+            *("sampling_ratio", "sampling_ratio_x", "align_corners"),
+            *("extrapolation_value", "box_gradients"),
         ),
-        several_maps=True,
+        levels=Levels.FIRST,
         normalized=True,
         border=Border.FADE,
     ),
-    "model_garden.multilevel_crop_and_resize": Method(
-        Grid.POINTS,
-        ("strides", "sample_offset", "box_gradients"),
-        pyramid=True,
+    "model_garden.multilevel_crop_and_resize": _POINTS._replace(
+        options=("strides", "sample_offset", "box_gradients"),
+        levels=Levels.BY_EXACT_SIZE,
         border=Border.EXTEND,
+        extent=Extent.HALVED,
     ),
     "precise_roi_pooling": Method(Grid.AREAS, ("spatial_scale", "box_gradients")),
     "roi_align_3d": Method(
         Grid.SAMPLES, ("spatial_scale", "sampling_ratio", "aligned", "box_gradients"), axes=3
     ),
-    "crop_and_resize_3d": Method(
-        Grid.POINTS,
-        ("nearest", "extrapolation_value", "box_gradients"),
-        normalized=True,
-        border=Border.CUT,
-        axes=3,
-        size_name="crop_size",
+    "crop_and_resize_3d": _CROP._replace(axes=3),
+    "matterport.pyramid_roi_align": _CROP._replace(
+        options=(), levels=Levels.BY_SIZE_IN_IMAGE, size_name="pool_shape"
     ),
 }
 
@@ -141,8 +164,8 @@ class Layout(enum.Enum):
     CORNER_AND_SIZE = enum.auto()
     CENTER_AND_SIZE = enum.auto()
 
-    def corners(self, first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The near and far corners, given the two pairs."""
+    def corners(self, first: Any, second: Any) -> tuple[Any, Any]:
+        """The near and far corners, given the two pairs as tensors."""
         if self is Layout.CORNER_AND_SIZE:
             return first, first + second
         if self is Layout.CENTER_AND_SIZE:

@@ -1,60 +1,72 @@
-"""What one RoI call computes, and on which boxes."""
+"""What one RoI call computes: the one description of each option.
+
+The raw ops' attributes, their reading and the core's struct follow from `RoiSpec` through
+`make generate`. This module and those that it imports need no TensorFlow, and import each other by
+relative names, so that the benchmarks can load them without it.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
-import tensorflow as tf
+from .limits import MAX_SAMPLING_RATIO, Between, Limit, OneOf, Real
+from .methods import BOX_FORMATS, METHODS, BoxFormat, Method
 
-from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, Border, BoxFormat, Method
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 
 class RoiSpec(NamedTuple):
-    """The checked arguments of an RoI op, shared by the native and portable paths.
+    """The checked arguments of an RoI op, each with its type, its limits and its default.
 
-    The fields are the attributes of the raw ops, so SavedModels store them: never rename one, and
-    give a new one a default. A method ignores the fields it does not have.
+    SavedModels store the fields as attributes: never rename one, and add one last, with a default.
     """
 
-    method: str
-    """The public function's name, such as "roi_align"."""
+    method: Annotated[str, OneOf(METHODS)]
     output_height: int
     output_width: int
-    """These and `output_depth` are 0 if the size is known only at run time."""
-    box_format: str = "xyxy"
+    """These and `output_depth` reach `Method.max_size`, and are 0 if known only at run time."""
+    box_format: Annotated[str, OneOf(BOX_FORMATS)] = "xyxy"
     """In lower case. Relative boxes are fractions of the one map, whatever `spatial_scale` is."""
-    spatial_scale: float = 1.0
-    sampling_ratio: int = 0
+    spatial_scale: Annotated[float, Real.POSITIVE] = 1.0
+    sampling_ratio: Annotated[int, Between(-1, MAX_SAMPLING_RATIO)] = 0
+    """0 and -1 are adaptive, or for `Grid.POINTS` one point."""
     aligned: bool = True
-    mode: str = "avg"
+    mode: Annotated[str, OneOf(("avg", "max"))] = "avg"
     clockwise: bool = False
     finest_stride: int = 1
     """Graphs of release 0.1 have no `strides`, but this one, which each further map doubles."""
-    canonical_size: float = 224.0
-    canonical_level: int = 4
+    canonical_size: Annotated[float, Real.POSITIVE] = 224.0
+    canonical_level: Annotated[int, Between(-64, 64)] = 4
     box_gradients: bool = False
-    spatial_scale_x: float = 0.0
+    spatial_scale_x: Annotated[float, Real.POSITIVE_OR_ZERO] = 0.0
     """The scale of columns, or 0 if `spatial_scale` serves both axes."""
     strides: tuple[float, ...] = ()
+    """One for each map: positive, and increasing."""
     nearest: bool = False
     extrapolation_value: float = 0.0
     align_corners: bool = False
-    sample_offset: float = 0.5
+    sample_offset: Annotated[float, Real.FINITE] = 0.5
     """From a box's edge to its first point, in steps, unless corners are aligned."""
-    sampling_ratio_x: int = 0
+    sampling_ratio_x: Annotated[int, Between(0, MAX_SAMPLING_RATIO)] = 0
     """The points across a bin, or 0 if `sampling_ratio` serves both axes."""
     output_depth: int = 0
-    spatial_scale_z: float = 0.0
+    spatial_scale_z: Annotated[float, Real.POSITIVE_OR_ZERO] = 0.0
     """The scale of a volume's slices, or 0 if `spatial_scale` serves them."""
 
     @classmethod
-    def from_attributes(cls, attributes: Mapping[str, Any]) -> "RoiSpec":
+    def from_attributes(cls, attributes: Mapping[str, Any]) -> RoiSpec:
         """The spec of a node, whose strings are bytes and whose tuples are lists."""
         values: dict[str, Any] = {
             name: value.decode() if isinstance(value, bytes) else value
             for name, value in attributes.items()
         }
         values["strides"] = tuple(values.get("strides", ()))
+        if method := METHODS.get(values["method"]):
+            for name in LISTED_OPTIONS.difference(method.options):
+                values.pop(name, None)
         return cls(**values)
 
     @property
@@ -79,21 +91,15 @@ class RoiSpec(NamedTuple):
         return self.kind.always_maximum or self.mode == "max"
 
     @property
-    def is_aligned(self) -> bool:
-        return self.kind.always_aligned or self.aligned
-
-    @property
     def aligns_corners(self) -> bool:
         """Whether the first and last points lie on the box's corners."""
-        return self.kind.border is Border.CUT or self.align_corners
+        return self.kind.always_aligns_corners or self.align_corners
 
     @property
     def points_per_bin(self) -> tuple[int, ...]:
-        """Along each axis. Only a fading border averages several."""
-        if self.kind.border is not Border.FADE:
-            return (1,) * self.kind.axes
+        """Along each axis."""
         down = max(self.sampling_ratio, 1)
-        return down, self.sampling_ratio_x or down
+        return (1, down, self.sampling_ratio_x or down)[-self.kind.axes :]
 
     @property
     def scales(self) -> tuple[float, ...]:
@@ -103,6 +109,22 @@ class RoiSpec(NamedTuple):
 
     def map_strides(self, num_maps: int) -> tuple[float, ...]:
         return self.strides or tuple(self.finest_stride * 2.0**m for m in range(num_maps))
+
+
+class Option(NamedTuple):
+    """A field of `RoiSpec`."""
+
+    type: Any
+    limit: Limit | None = None
+
+
+OPTIONS = {
+    name: Option(*get_args(hint)) if get_origin(hint) is Annotated else Option(hint)
+    for name, hint in get_type_hints(RoiSpec, include_extras=True).items()
+}
+
+LISTED_OPTIONS = frozenset(name for method in METHODS.values() for name in method.options)
+"""The options that only some methods have."""
 
 
 class Boxes(NamedTuple):

@@ -38,7 +38,7 @@ def convert_maps(method: str, features: Sequence[Any], channels_first: bool) -> 
     """Returns the feature maps as channels-last tensors of one dtype that the kernels read."""
     maps = [to_tensor(method, "features", value, tf.float32) for value in features]
     dtype = maps[0].dtype
-    if dtype not in FLOAT_DTYPES and not (dtype == tf.uint8 and METHODS[method].reads_uint8):
+    if dtype not in FLOAT_DTYPES and not (dtype == tf.uint8 and METHODS[method].reads_bytes):
         raise TypeError(
             f"{method}: features must be float16, bfloat16, float32 or float64, got {dtype.name}"
         )

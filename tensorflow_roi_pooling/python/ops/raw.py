@@ -50,7 +50,7 @@ class Regions(NamedTuple):
         self, maps: Sequence[tf.Tensor], validate: bool = False, size: tf.Tensor | None = None
     ) -> tf.Tensor:
         """The forward pass. `size` is the output's, if the spec leaves that to run time."""
-        is_uint8 = maps[0].dtype is tf.uint8 and self.spec.kind.reads_uint8
+        is_uint8 = maps[0].dtype is tf.uint8 and self.spec.kind.reads_bytes
         with _unclustered(validate):
             if size is None and not is_uint8:
                 return LIBRARY.ops.tf_roi_extract(maps, *self[1:], *self.spec, validate)

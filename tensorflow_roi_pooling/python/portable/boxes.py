@@ -100,7 +100,7 @@ def _extent(spec: RoiSpec, near: tf.Tensor, far: tf.Tensor) -> tuple[tf.Tensor, 
         return tf.where(fits, start, 0.0), tf.where(fits, length, 1e30)
     if spec.kind.grid is Grid.AREAS:
         return near, far - near
-    if spec.is_aligned:
+    if spec.aligned:
         start = rounded(near - 0.5)
         return start, rounded(far - 0.5) - start
     return near, tf.maximum(far - near, 1.0)

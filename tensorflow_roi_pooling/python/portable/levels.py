@@ -6,7 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.methods import Border
+from tensorflow_roi_pooling.python.methods import Levels
 from tensorflow_roi_pooling.python.portable.arithmetic import divide, rounded, square_root
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
@@ -32,7 +32,7 @@ def choose_maps(spec: RoiSpec, num_maps: int, area: tf.Tensor) -> tf.Tensor:
     """The int32 position in the pyramid of each box, given its area."""
     chosen = tf.zeros_like(area, tf.int32)
     for stride in spec.map_strides(num_maps)[1:]:
-        is_exact = spec.kind.border is Border.EXTEND
+        is_exact = spec.kind.levels is Levels.BY_EXACT_SIZE
         least = _least_area(stride, spec.canonical_size, spec.canonical_level, is_exact)
         chosen += tf.cast(area >= least, tf.int32)
     return chosen

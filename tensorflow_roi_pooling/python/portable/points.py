@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.methods import Border
+from tensorflow_roi_pooling.python.methods import Border, Extent
 from tensorflow_roi_pooling.python.portable.arithmetic import (
     clip,
     divide,
@@ -39,15 +39,14 @@ class PointTerms(Terms):
         has_points = tf.reduce_all(is_finite(end) & (regions.map_size > 0.0), 0)
         boxes["start"] = tf.where(has_points, start, _OFF_THE_MAP)
         boxes["bin_size"] = tf.where(has_points, size, 0.0)
-        if spec.kind.border is Border.CUT and spec.box_gradients:
-            # TensorFlow's gradient to the boxes rounds its step so, which moves points off edges.
+        if spec.kind.slopes_divide_first and spec.box_gradients:
             step = tf.stop_gradient(regions.sides) * divide(
                 regions.map_size - 1.0, self._steps(size)
             )
             boxes["sloped_step"] = tf.where(has_points, rounded(step), 0.0)
         if spec.kind.border is Border.EXTEND:
             boxes["live"] &= has_points
-            # The Model Garden takes each map to be half the size of the one before it.
+        if spec.kind.extent is Extent.HALVED:
             halves = tf.gather(
                 [0.5**m for m in range(table.map_sizes.shape[0])], regions.map_number
             )
