@@ -24,7 +24,7 @@ import tensorflow_roi_pooling as roi
 from benchmarks import garden, wall_time, workloads
 from benchmarks.contenders import tf_function
 from benchmarks.workloads import Workload
-from tensorflow_roi_pooling.python.export import runtimes
+from tensorflow_roi_pooling.python.export import exporter, saved_model
 
 Work = Callable[[], Any]
 # Takes the maps, and boxes as `workloads.make_boxes` gives them.
@@ -146,9 +146,10 @@ def _serve(model: Model, inputs: dict[str, Any], folder: Path, to: str | None) -
     specs = {name: tf.TensorSpec(shape, name=name) for name, shape in shapes.items()}
     path = Path(tempfile.mkdtemp(dir=folder), "model")
     tf.saved_model.save(tf.Module(), str(path), serve.get_concrete_function(**specs))
+    original = saved_model.Model(path)
     if to:
         roi.export_model(path, path := path.with_suffix(f".{to}"), to=to, verbose=False)
-    return runtimes.load(path, to or "savedmodel")["serving_default"]
+    return exporter.FORMATS[to or "savedmodel"]().load(original, path)["serving_default"]
 
 
 def _require_agreement(found: Any, expected: Any, share: float = 1.0) -> None:
@@ -222,7 +223,7 @@ def _cpu_rows() -> Iterator[Row]:
     def row(what: str, baseline: str, goal: float, prepare: Any, *call: Any) -> Row:
         return Row(what, baseline, goal, functools.partial(prepare, *call), _cpu_seconds)
 
-    formats = [to for to in _FORMATS if runtimes.is_installed(to)]
+    formats = [to for to in _FORMATS if importlib.util.find_spec(exporter.FORMATS[to].runtime)]
     head, pooling = (_beside, _HEAD, _OUR_HEAD), (_beside, _POOLING, *[_our_op(_POOLING)] * 2)
     yield row(
         "SavedModel, one sample", "`crop_and_resize`", 1.5, *head, _CROP_HEAD, "savedmodel", None

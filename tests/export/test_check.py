@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from tensorflow_roi_pooling.python.export import cli, replacements, runtimes, tflite
+from tensorflow_roi_pooling.python.export import cli, replacements
+from tensorflow_roi_pooling.python.export.formats.tflite import TFLite
 from tensorflow_time_two import time_two
 from tests.export import models
 
@@ -80,14 +81,14 @@ def test_bad_inputs(check, words, model, tmp_path):
 
 
 def test_a_file_that_its_runtime_rejects_is_refused(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(tflite, "write", lambda *call: call[3].write_bytes(b"not a flatbuffer"))
+    monkeypatch.setattr(TFLite, "write", lambda *call: call[2].write_bytes(b"not a flatbuffer"))
     with pytest.raises(roi.ExportError, match="does not load in its own runtime"):
         roi.export_model(model, tmp_path / "out.tflite")
     assert not list(tmp_path.iterdir())
 
 
 def test_an_absent_runtime_is_reported_and_stops_a_check(model, tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(runtimes.PACKAGES, "tflite", "absent_runtime")
+    monkeypatch.setattr(TFLite, "runtime", "absent_runtime")
     with pytest.raises(roi.ExportError, match="cannot be checked: absent_runtime is not installed"):
         roi.export_model(model, tmp_path / "out.tflite", check=INPUTS)
     roi.export_model(model, tmp_path / "out.tflite")

@@ -150,7 +150,7 @@ roi.export_model({str(model)!r}, {str(tmp_path / "out.tflite")!r})
     ("options", "words"),
     [
         ({"to": "coreml"}, "savedmodel, tflite, onnx, native, got 'coreml'"),
-        ({"to": "tflite", "signature": "predict"}, "'predict', only serving_default"),
+        ({"to": "tflite", "signature": "predict"}, "'predict'. Choose among serving_default"),
         ({"signature": "serving_default"}, "does not apply"),
         ({"to": "onnx", "keep_ops": ["Other"]}, "does not apply"),
         ({"roi_nodes": False}, "does not apply"),
@@ -174,7 +174,7 @@ def test_onnx_without_its_extra(model, tmp_path, monkeypatch):
             lambda x, _: tf.linalg.cholesky(x[..., 0]),
             "op Cholesky: TFLite has no builtin",
         ),
-        ("onnx", lambda x, _: tf.linalg.cholesky(x[..., 0]), "op Cholesky .*ONNX has no such op"),
+        ("onnx", lambda x, _: tf.linalg.cholesky(x[..., 0]), "op Cholesky: ONNX has no such op"),
         (
             "tflite",
             lambda x, boxes: roi.roi_align(tf.cast(x, tf.float64), boxes, 2),

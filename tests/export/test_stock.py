@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from tensorflow_roi_pooling.python.export import exporter
+from tensorflow_roi_pooling.python.export.formats import native
 from tests.export import models
 
 _RANDOM = np.random.default_rng(0)
@@ -95,6 +95,6 @@ def test_a_crop_size_that_is_an_input(to, tmp_path):
 
 
 def test_native_is_refused_without_the_kernels(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporter, "LIBRARY", type("Absent", (), {"failure": "they are absent"}))
+    monkeypatch.setattr(native, "LIBRARY", type("Absent", (), {"failure": "they are absent"}))
     with pytest.raises(roi.ExportError, match="needs the compiled kernels, but they are absent"):
         roi.export_model(tmp_path / "model", tmp_path / "out", to="native")

@@ -1,8 +1,8 @@
 """Turns a SavedModel that uses the native ops into one that runs without this library.
 
-`calls` and `stock` read nodes, and `rewrite` swaps each for a function from `replacements`.
-`saved_model`, `tflite` with `int8`, and `onnx_model` write the formats. `verification` tries the
-result in one of the `runtimes`, on the user's `samples`, and `destination` puts it in place.
+`calls` and `stock` read nodes, and `rewrite` swaps each for a function from `replacements`. One of
+the `formats` writes the result, `verification` tries it on `samples`, and `destination` puts it in
+place.
 """
 
 from tensorflow_roi_pooling.python.export.errors import ExportError

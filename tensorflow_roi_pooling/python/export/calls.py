@@ -19,7 +19,7 @@ _ATTRIBUTES = {
 }
 
 
-class Call(NamedTuple):
+class RoiNode(NamedTuple):
     """What a node computes, as one of the raw ops, and its inputs by role."""
 
     op: str
@@ -39,7 +39,7 @@ class Call(NamedTuple):
         return tf.shape(self.rest[0], tf.int32)[-1 - self.spec.kind.axes : -1]
 
 
-def read_call(node: NodeDef, inputs: Tensors) -> Call:
+def read_call(node: NodeDef, inputs: Tensors) -> RoiNode:
     """Raises ValueError for a node that a later release of this library wrote."""
     values = {name: _value(node.attr[name]) for name in RoiSpec._fields if name in node.attr}
     spec = RoiSpec.from_attributes(values)
@@ -53,7 +53,7 @@ def read_call(node: NodeDef, inputs: Tensors) -> Call:
         raise ValueError(f"its {unknown[0]} needs a later release of tensorflow_roi_pooling")
     counts = [len(dtypes_of(node, name)) for name in raw.OPTIONAL_INPUT_TYPES]
     regions, maps, rest = raw.sort_operands(spec, node.attr["N"].i, counts, inputs)
-    return Call(node.op, node, spec, maps, regions.as_boxes(), rest)
+    return RoiNode(node.op, node, spec, maps, regions.as_boxes(), rest)
 
 
 def input_dtypes(node: NodeDef) -> list[tf.DType]:

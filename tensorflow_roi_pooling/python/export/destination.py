@@ -13,7 +13,7 @@ from tensorflow_roi_pooling.python.export.errors import ExportError
 
 
 @contextlib.contextmanager
-def staged(source: Path, target: Path, *, is_folder: bool, overwrite: bool) -> Iterator[Path]:
+def staged(source: Path, target: Path, is_folder: bool, overwrite: bool) -> Iterator[Path]:
     """Yields a path to write to, which becomes `target` if the block finishes."""
     try:
         _check_apart(source, target)

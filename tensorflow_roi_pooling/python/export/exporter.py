@@ -1,5 +1,7 @@
 """The public function."""
 
+import dataclasses
+import importlib.util
 import itertools
 import math
 import os
@@ -7,23 +9,20 @@ import sys
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any
 
-from tensorflow_roi_pooling.python.export import (
-    destination,
-    onnx_model,
-    rewrite,
-    runtimes,
-    samples,
-    saved_model,
-    tflite,
-    verification,
-)
-from tensorflow_roi_pooling.python.export.errors import ExportError
+from tensorflow_roi_pooling.python.export import destination, int8, rewrite, samples, verification
+from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
+from tensorflow_roi_pooling.python.export.formats import Format, native, onnx, savedmodel, tflite
 from tensorflow_roi_pooling.python.export.samples import Samples
-from tensorflow_roi_pooling.python.library import LIBRARY
+from tensorflow_roi_pooling.python.export.saved_model import Model
 
-FORMATS = ("savedmodel", "tflite", "onnx", "native")
-_FOLDERS = ("savedmodel", "native")
+FORMATS: dict[str, Any] = {
+    "savedmodel": savedmodel.SavedModel,
+    "tflite": tflite.TFLite,
+    "onnx": onnx.Onnx,
+    "native": native.Native,
+}
 _SUFFIXES = {".tflite": "tflite", ".onnx": "onnx"}
 
 
@@ -74,73 +73,60 @@ def export_model(
     """
     source, target = Path(source), Path(target)
     to = _SUFFIXES.get(target.suffix.lower(), "savedmodel") if to is None else to
-    if to not in FORMATS:
-        raise ExportError(f"the format must be one of {', '.join(FORMATS)}, got {to!r}")
-    if isinstance(keep_ops, str):
-        keep_ops = [keep_ops]
+    keep_ops = (keep_ops,) if isinstance(keep_ops, str) else tuple(keep_ops)
     is_int8 = representative_dataset is not None
-    for what, is_misplaced in [
-        ("choosing a signature", signature is not None and to in _FOLDERS),
-        ("keeping ops", keep_ops and to not in _FOLDERS),
-        ("turning off XLA", not xla and to != "savedmodel"),
-        ("turning off RoI nodes", not roi_nodes and to != "onnx"),
-        ("a representative dataset", is_int8 and to != "tflite"),
-    ]:
-        if is_misplaced:
-            raise ExportError(f"{what} does not apply to the format {to}")
+    form = _choose_format(
+        to, signature=signature, keep_ops=keep_ops, xla=xla, roi_nodes=roi_nodes, int8=is_int8
+    )
     if tolerance is None:
         tolerance = 0.1 if is_int8 else 1e-4
     elif check is None or not 0 <= tolerance < math.inf:
         raise ExportError("a tolerance needs inputs to check, and must be finite and not negative")
-    if to == "native" and LIBRARY.failure:
-        raise ExportError(f"the format native needs the compiled kernels, but {LIBRARY.failure}")
 
     say = _narrator(verbose)
     try:
         say(f"Reading {source}")
-        model = saved_model.read(source)
-        unregistered = {op for each in model.meta_graphs for op in rewrite.check(each, keep_ops)}
-        absent = _absent_runtime(to, unregistered)
-        if absent and check is not None:
-            raise ExportError(f"the export cannot be checked: {absent}")
-        if to not in _FOLDERS or check is not None:
-            meta, chosen = saved_model.choose_signatures(model, signature, only_one=to == "onnx")
-            served_tags = list(meta.meta_info_def.tags)
+        model = Model(source)
+        absent = {op for meta in model.proto.meta_graphs for op in rewrite.check(meta, keep_ops)}
+        hindrance = absent and f"this process has not loaded the op {', '.join(sorted(absent))}"
+        if not importlib.util.find_spec(form.runtime):
+            hindrance = f"{form.runtime} is not installed"
+        if hindrance and check is not None:
+            raise ExportError(f"the export cannot be checked: {hindrance}")
+        if not form.is_folder or check is not None:
+            model.choose_signatures(signature, form.holds_one_signature)
         if representative_dataset is not None:
-            calibration = samples.read(representative_dataset, chosen, "representative_dataset")
+            calibration = samples.read(representative_dataset, model, "representative_dataset")
 
-        is_folder = to in _FOLDERS
-        with destination.staged(source, target, is_folder=is_folder, overwrite=overwrite) as fresh:
+        with destination.staged(source, target, form.is_folder, overwrite) as fresh:
             if check is not None:
                 say("Running the original")
-                calls = samples.read(check, chosen, "check")
-                expected = verification.run_original(source, served_tags, calls)
-
+                expected = verification.run_original(model, samples.read(check, model, "check"))
             say("Replacing the RoI ops")
-            if to == "tflite":
-                tflite.write(meta, [*chosen], source, fresh, calibration if is_int8 else None, say)
-            elif to == "onnx":
-                onnx_model.write(meta, next(iter(chosen)), source, fresh, roi_nodes, say)
-            else:
-                for each in model.meta_graphs:
-                    rewrite.for_tensorflow(each, native=to == "native", xla=xla)
-                saved_model.write(model, source, fresh)
-
-            say(f"Not loading the export: {absent}" if absent else "Loading the export")
-            for each in () if absent else model.meta_graphs if is_folder else [meta]:
-                loaded = verification.load(fresh, to, list(each.meta_info_def.tags))
-                if check is not None and list(each.meta_info_def.tags) == served_tags:
-                    names = sorted({sample.signature for sample, _ in expected})
-                    say(f"Comparing {', '.join(names)} with the original")
-                    verification.compare(loaded, to, expected, tolerance)
+            form.write(model, fresh, say)
+            if is_int8:
+                say("Calibrating and quantising")
+                fresh.write_bytes(int8.quantize(fresh.read_bytes(), calibration, model.signatures))
+            say(f"Not loading the export: {hindrance}" if hindrance else "Loading the export")
+            if not hindrance:
+                with blaming("the export does not load in its own runtime"):
+                    export = form.load(model, fresh)
+            if check is not None:
+                say("Comparing the export with the original")
+                verification.compare(export, expected, tolerance)
     except OSError as error:
         raise ExportError(f"cannot export {source} to {target}: {error}") from error
 
 
-def _absent_runtime(to: str, unregistered: Collection[str]) -> str | None:
-    if unregistered:
-        return f"this process has not loaded the op {', '.join(sorted(unregistered))}"
-    return None if runtimes.is_installed(to) else f"{runtimes.PACKAGES[to]} is not installed"
+def _choose_format(to: str, **options: Any) -> Format:
+    """Gives the format those options that are not at their defaults."""
+    if to not in FORMATS:
+        raise ExportError(f"the format must be one of {', '.join(FORMATS)}, got {to!r}")
+    defaults = {x.name: x.default for each in FORMATS.values() for x in dataclasses.fields(each)}
+    given = {name: value for name, value in options.items() if value != defaults[name]}
+    if misplaced := given.keys() - {field.name for field in dataclasses.fields(FORMATS[to])}:
+        raise ExportError(f"the option {min(misplaced)} does not apply to the format {to}")
+    return FORMATS[to](**given)
 
 
 def _narrator(verbose: bool) -> Callable[[str], None]:

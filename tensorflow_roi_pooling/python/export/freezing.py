@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow.compat.v1 import GraphDef
 
+from tensorflow_roi_pooling.python.export import graphs
 from tensorflow_roi_pooling.python.export.calls import Tensors
-from tensorflow_roi_pooling.python.private import SavedModelLoader
+from tensorflow_roi_pooling.python.export.saved_model import Model, open_session
 
 
 class Frozen(NamedTuple):
@@ -19,21 +20,29 @@ class Frozen(NamedTuple):
     """The signature's name for each input and output tensor."""
 
 
-def of_objects(folder: str, tags: list[str], signature: str) -> Frozen:
+def freeze(model: Model, folder: str) -> Frozen:
+    """`folder` holds the copy that `Model.convertible` wrote."""
     from tf2onnx import tf_loader
 
-    wanted = {"return_initialized_tables": True, "return_tensors_to_rename": True}
-    return Frozen(*tf_loader.from_saved_model(folder, None, None, tags, [signature], **wanted))
+    if model.meta.HasField("object_graph_def"):
+        wanted = {"return_initialized_tables": True, "return_tensors_to_rename": True}
+        found = tf_loader.from_saved_model(
+            folder, None, None, model.tags, [*model.signatures], **wanted
+        )
+    else:
+        found = _freeze_session(model, folder)
+    # tf2onnx consumes a loop's body when it converts the loop, and nested bodies share a scope.
+    graphs.unshare_functions(found[0])
+    return Frozen(*found)
 
 
-def of_session(folder: str, tags: list[str], signature: str) -> Frozen:
+def _freeze_session(model: Model, folder: str) -> Frozen:
     """For a TensorFlow 1 model, whose loops' bodies clash when it is loaded as objects."""
     from tf2onnx import tf_loader
 
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        meta = SavedModelLoader(folder).load(session, tags, clear_devices=True)
-        feeds = dict(sorted(meta.signature_def[signature].inputs.items()))
-        fetches = dict(sorted(meta.signature_def[signature].outputs.items()))
+    (signature,) = model.signatures.values()
+    feeds, fetches = (dict(sorted(x.items())) for x in (signature.inputs, signature.outputs))
+    with open_session(folder, model.tags) as session:
         fed, fetched = ([info.name for info in side.values()] for side in (feeds, fetches))
         frozen = tf_loader.freeze_session(session, fed, fetched)
         tables = {

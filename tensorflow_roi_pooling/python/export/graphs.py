@@ -4,18 +4,20 @@ import copy
 from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
-from tensorflow.compat.v1 import GraphDef, NameAttrList, NodeDef
+from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NameAttrList, NodeDef
 
 from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 SHAPES = "_output_shapes"
 
 
+def nodes_of(body: GraphDef | FunctionDef) -> Iterable[NodeDef]:
+    return body.node_def if isinstance(body, FunctionDef) else body.node
+
+
 def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
     """The nodes of the graph and of its functions, which hold all loops and branches."""
-    yield from graph.node
-    for function in graph.library.function:
-        yield from function.node_def
+    return (node for body in (graph, *graph.library.function) for node in nodes_of(body))
 
 
 def called_functions(node: NodeDef) -> list[NameAttrList]:
@@ -76,8 +78,20 @@ def _prefix_names(function: FunctionDef, prefix: str) -> None:
         results.update({key: renamed(value) for key, value in results.items()})
 
 
-def data_inputs(node: NodeDef) -> list[str]:
-    return [name for name in node.input if not name.startswith("^")]
+def bypass(graph: GraphDef, op: str, attribute: str) -> None:
+    """Turns an op that returns its input into Identity, which lacks only `attribute`."""
+    for node in all_nodes(graph):
+        if node.op == op:
+            node.op = "Identity"
+            node.attr.pop(attribute, None)
+
+
+def list_ops(meta: MetaGraphDef) -> None:
+    """Brings the graph's list of op definitions up to date."""
+    listed = meta.meta_info_def.stripped_op_list
+    known = {definition.name: definition for definition in listed.op}
+    used = sorted({node.op for node in all_nodes(meta.graph_def)})
+    listed.CopyFrom(type(listed)(op=filter(None, (known.get(x) or find_op_def(x) for x in used))))
 
 
 def output_shape(node: NodeDef, position: int) -> tf.TensorShape:
@@ -86,44 +100,18 @@ def output_shape(node: NodeDef, position: int) -> tf.TensorShape:
     return tf.TensorShape(shapes[position] if position < len(shapes) else None)
 
 
-class Body:
-    """A graph's top level or one function. They differ in how an input names its tensor."""
-
-    def __init__(self, proto: GraphDef | FunctionDef) -> None:
-        self.function = proto if isinstance(proto, FunctionDef) else None
-        nodes = proto.node if self.function is None else proto.node_def
-        self.nodes = {node.name: node for node in nodes}
-
-    def shape_of(self, tensor: str) -> tf.TensorShape:
-        """The recorded shape of `node:0` in a graph, or of `arg` or `node:out:0` in a function."""
-        name, *output = tensor.split(":")
-        if self.function is None:
-            return output_shape(self.nodes[name], int(output[0]) if output else 0)
-        if not output:
-            position = [arg.name for arg in self.function.signature.input_arg].index(name)
-            if position not in self.function.arg_attr:
-                return tf.TensorShape(None)
-            return output_shape(self.function.arg_attr[position], 0)
-        start = _first_position(self.nodes[name], output[0])
-        if start is None:
-            return tf.TensorShape(None)
-        return output_shape(self.nodes[name], start + int(output[-1]))
-
-    def rename_tensors(self, renamed: dict[str, str]) -> None:
-        """Points inputs and results at the new names of tensors."""
-        for node in self.nodes.values():
-            node.input[:] = [renamed.get(tensor, tensor) for tensor in node.input]
-        if self.function is not None:
-            for result, tensor in list(self.function.ret.items()):
-                self.function.ret[result] = renamed.get(tensor, tensor)
-
-
-def _first_position(node: NodeDef, output_name: str) -> int | None:
-    """Where a named output starts among the node's tensors, or None if that is not plain."""
-    definition = find_op_def(node.op)
-    for position, output in enumerate(definition.output_arg if definition else ()):
-        if output.name == output_name:
-            return position
-        if output.number_attr or output.type_list_attr:
+def input_shape(body: GraphDef | FunctionDef, tensor: str) -> tf.TensorShape:
+    """The recorded shape of `node:0` in a graph, or of `arg` or `node:out:0` in a function."""
+    name, *output = tensor.split(":")
+    if isinstance(body, FunctionDef) and not output:
+        position = [arg.name for arg in body.signature.input_arg].index(name)
+        return output_shape(body.arg_attr.get(position, NodeDef()), 0)
+    node = {node.name: node for node in nodes_of(body)}[name]
+    if len(output) < 2:
+        return output_shape(node, int(output[0]) if output else 0)
+    for start, arg in enumerate(getattr(find_op_def(node.op), "output_arg", ())):
+        if arg.name == output[0]:
+            return output_shape(node, start + int(output[1]))
+        if arg.number_attr or arg.type_list_attr:  # Later outputs have no fixed position.
             break
-    return None
+    return tf.TensorShape(None)

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.python.export import graphs
-from tensorflow_roi_pooling.python.export.calls import Call, Tensors
+from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.boxes import Regions, place
 from tensorflow_roi_pooling.python.portable.extraction import needs_loop, shape_output
@@ -34,7 +34,7 @@ _MAX_POOLING_CORNER = 2.0**22  # ONNX Runtime turns corners into int32, unchecke
 _MAX_SAMPLES = 2.0**22  # It tabulates all the samples of a box, in 32 bytes each.
 
 
-def has_node(call: Call) -> bool:
+def has_node(call: RoiNode) -> bool:
     """ONNX's max mode is another function, and its geometry would be float64 for float64 maps."""
     spec = call.spec
     if spec.kind.position_sensitive or spec.kind.axes != 2 or call.maps[0].dtype == tf.float64:
@@ -44,7 +44,7 @@ def has_node(call: Call) -> bool:
     return spec.kind.grid is Grid.SAMPLES
 
 
-def extract(call: Call) -> tf.Tensor:
+def extract(call: RoiNode) -> tf.Tensor:
     """The forward pass, with one ONNX node for each map."""
     spec = call.spec
     _, regions = place(spec, call.maps, call.boxes)

@@ -8,7 +8,7 @@ from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.python import portable
 from tensorflow_roi_pooling.python.export import calls, graphs, stock
-from tensorflow_roi_pooling.python.export.calls import Call, Tensors, dtypes_of
+from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors, dtypes_of
 from tensorflow_roi_pooling.python.ops import raw
 from tensorflow_roi_pooling.python.private import find_op_def
 
@@ -47,7 +47,7 @@ class Portable:
     xla: bool
     assertions: bool
     """Without them bad boxes give NaN, as they do in XLA."""
-    on_loop: Callable[[Call], None] = lambda call: None
+    on_loop: Callable[[RoiNode], None] = lambda call: None
     """Is told of a call that needs the loop."""
 
     def __call__(self, node: NodeDef, inputs: Tensors) -> Tensors:
@@ -62,7 +62,7 @@ class Portable:
         flat = tf.reshape(x, [-1])
         return [tf.reshape(tf.concat([flat[:1], tf.zeros_like(flat[1:])], 0), tf.shape(x))]
 
-    def extraction(self, call: Call) -> portable.Extraction:
+    def extraction(self, call: RoiNode) -> portable.Extraction:
         if portable.needs_loop(call.spec, call.maps, call.boxes):
             self.on_loop(call)
         attributes = call.node.attr
@@ -86,17 +86,17 @@ def natively(node: NodeDef, inputs: Tensors) -> Tensors:
     return stock.like_stock(node, outputs)
 
 
-def _extract(path: Portable, call: Call) -> Tensors:
+def _extract(path: Portable, call: RoiNode) -> Tensors:
     return [path.extraction(call).output()]
 
 
-def _extract_with_winners(path: Portable, call: Call) -> Tensors:
+def _extract_with_winners(path: Portable, call: RoiNode) -> Tensors:
     output, winners = path.extraction(call).output_and_winners()
     (dtype,) = dtypes_of(call.node, "Twinners") or [tf.int32]
     return [output, tf.cast(winners, dtype)]
 
 
-def _linear(path: Portable, call: Call, winners: Tensors) -> tf.Tensor:
+def _linear(path: Portable, call: RoiNode, winners: Tensors) -> tf.Tensor:
     extraction = path.extraction(call)
     if not winners:
         return extraction.output()
@@ -106,7 +106,7 @@ def _linear(path: Portable, call: Call, winners: Tensors) -> tf.Tensor:
     return extraction.select(codes)
 
 
-def _feature_grad(path: Portable, call: Call) -> Tensors:
+def _feature_grad(path: Portable, call: RoiNode) -> Tensors:
     grad, *winners = call.rest
     # The gradient of a linear map is the same everywhere. These zeros are never computed.
     maps = [
@@ -119,14 +119,14 @@ def _feature_grad(path: Portable, call: Call) -> Tensors:
     return list(tape.gradient(output, maps, grad))
 
 
-def _box_grad(path: Portable, call: Call) -> Tensors:
+def _box_grad(path: Portable, call: RoiNode) -> Tensors:
     with tf.GradientTape() as tape:
         tape.watch(call.boxes.coordinates)
         output = _linear(path, call._replace(spec=call.spec._replace(box_gradients=True)), [])
     return [tf.convert_to_tensor(tape.gradient(output, call.boxes.coordinates, call.rest[0]))]
 
 
-_PASSES: dict[str, Callable[[Portable, Call], Tensors]] = {
+_PASSES: dict[str, Callable[[Portable, RoiNode], Tensors]] = {
     "TfRoiExtract": _extract,
     "TfRoiCrop": _extract,
     "TfRoiExtractWithWinners": _extract_with_winners,

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
+from tensorflow_roi_pooling.python.export.saved_model import Model
 
 Samples: TypeAlias = (
     str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
@@ -22,14 +23,14 @@ class Sample(NamedTuple):
     inputs: dict[str, np.ndarray]
 
 
-def read(given: Samples, signatures: Mapping[str, Any], what: str) -> Iterator[Sample]:
-    """Gives each sample to every `SignatureDef` that has its inputs. `what` is the option's name.
+def read(given: Samples, model: Model, what: str) -> Iterator[Sample]:
+    """Gives each sample to every signature that has its inputs. `what` is the option's name.
 
     A file is read and the first sample is checked at once, so that a mistake costs no conversion.
     """
     specs = {
         name: {key: tf.TensorSpec(x.tensor_shape, x.dtype) for key, x in signature.inputs.items()}
-        for name, signature in signatures.items()
+        for name, signature in model.signatures.items()
     }
     samples = (call for item in _items(given, what) for call in _calls(item, specs, what))
     if (first := next(samples, None)) is None:

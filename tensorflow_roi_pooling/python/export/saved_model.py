@@ -1,18 +1,110 @@
-"""Reads a SavedModel's graphs, and writes changed ones beside copies of its other files."""
+"""Reads a SavedModel's graphs, runs them, and writes changed ones beside its other files."""
 
+import contextlib
+import functools
 import os
 import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compat.v1 import MetaGraphDef
+from tensorflow.compat.v1 import MetaGraphDef, Session
 
+from tensorflow_roi_pooling.python.export import graphs
 from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
-from tensorflow_roi_pooling.python.private import SavedModel, parse_saved_model, write_fingerprint
+from tensorflow_roi_pooling.python.private import (
+    SavedModelLoader,
+    parse_saved_model,
+    write_fingerprint,
+)
+
+Arrays = Mapping[str, Any]
+Signatures = dict[str, Callable[[Arrays], Arrays]]
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _FINGERPRINT_FILE = "fingerprint.pb"
+
+
+class Model:
+    """The SavedModel to export. Reading it needs none of its ops to be registered."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.proto = folder, _read(folder)
+        metas = self.proto.meta_graphs
+        self.meta = next((meta for meta in metas if _tags(meta) == ["serve"]), metas[0])
+        """The graph that is meant for serving."""
+        self.tags = _tags(self.meta)
+        named = sorted(self.meta.signature_def.items())
+        self.signatures = {name: x for name, x in named if not name.startswith("__saved_model")}
+        """The `SignatureDef`s to export."""
+
+    def choose_signatures(self, wanted: str | None, only_one: bool) -> None:
+        """Keeps the signature `wanted`. By default that is all, or else the default one."""
+        if not (names := ", ".join(self.signatures)):
+            raise ExportError(
+                "the model has no signature. Pass `signatures` to tf.saved_model.save()"
+            )
+        if wanted is None and only_one and len(self.signatures) > 1:
+            wanted = "serving_default"
+        if wanted is not None:
+            if wanted not in self.signatures:
+                raise ExportError(f"the model has no signature {wanted!r}. Choose among {names}")
+            self.signatures = {wanted: self.signatures[wanted]}
+
+    def write(self, target: Path) -> None:
+        """Writes the graphs as they are now to a new folder, with the variables and assets."""
+        target.mkdir()
+        for path in list_contents(self.folder):
+            name = path.relative_to(self.folder)
+            if path.is_dir():
+                (target / name).mkdir()
+            elif str(name) not in (*_GRAPH_FILES, _FINGERPRINT_FILE):
+                shutil.copyfile(path, target / name)
+        for meta in self.proto.meta_graphs:
+            graphs.list_ops(meta)
+        (target / _GRAPH_FILES[0]).write_bytes(self.proto.SerializeToString(deterministic=True))
+        if (self.folder / _FINGERPRINT_FILE).exists():
+            write_fingerprint(str(target))
+
+    @contextlib.contextmanager
+    def convertible(self) -> Iterator[str]:
+        """Yields the folder of a temporary copy that TFLite's converter or tf2onnx can digest."""
+        graph = self.meta.graph_def
+        # Converters have no calls, and do not inline a function that is marked for XLA.
+        for holder in (*graph.library.function, *graphs.all_nodes(graph)):
+            for name in ("_XlaMustCompile", "_noinline"):
+                holder.attr.pop(name, None)
+        graphs.bypass(graph, "PreventGradient", "message")
+        with tempfile.TemporaryDirectory() as scratch, tf.device("/CPU:0"):
+            self.write(folder := Path(scratch, "model"))
+            yield str(folder)
+
+    def load(self, folder: Path) -> Signatures:
+        """Loads every graph of the model or of a copy, and gives the served one's signatures."""
+        sessions = {(*_tags(x),): open_session(folder, _tags(x)) for x in self.proto.meta_graphs}
+
+        def run(signature: Any, inputs: Arrays) -> Arrays:
+            feeds = {signature.inputs[name].name: value for name, value in inputs.items()}
+            fetches = {name: info.name for name, info in signature.outputs.items()}
+            return dict(sessions[(*self.tags,)].run(fetches, feeds))
+
+        return {name: functools.partial(run, each) for name, each in self.signatures.items()}
+
+
+def open_session(folder: Path | str, tags: list[str]) -> Session:
+    """Loads a graph on the CPU, as TensorFlow Serving does."""
+    config = tf.compat.v1.ConfigProto(
+        allow_soft_placement=True,
+        device_count={"GPU": 0},
+        inter_op_parallelism_threads=tf.config.threading.get_inter_op_parallelism_threads(),
+        intra_op_parallelism_threads=tf.config.threading.get_intra_op_parallelism_threads(),
+    )
+    with tf.Graph().as_default():
+        session = Session(config=config)
+        SavedModelLoader(str(folder)).load(session, tags, clear_devices=True)
+    return session
 
 
 def is_saved_model(folder: Path) -> bool:
@@ -25,69 +117,32 @@ def list_contents(folder: Path) -> list[Path]:
     return [Path(parent, name) for parent, folders, files in walk for name in folders + files]
 
 
-def read(folder: Path) -> SavedModel:
-    """Parses the graphs, which needs none of their ops to be registered."""
+def _read(folder: Path) -> Any:
     if not is_saved_model(folder):
         raise ExportError(
             f"{folder} is not a SavedModel: it has no saved_model.pb. "
             "Write one with model.export() or tf.saved_model.save()"
         )
-    try:
+    with blaming(f"{folder} is damaged"):
         model = parse_saved_model(str(folder))
-    except OSError as error:
-        raise ExportError(f"{folder} is damaged: {error}") from error
-    if not model.meta_graphs:
-        raise ExportError(f"{folder} is damaged: it holds no graph")
-    for meta in model.meta_graphs:
-        for asset in meta.asset_file_def:
-            if not (folder / "assets" / asset.filename).exists():
-                raise ExportError(f"{folder} is damaged: assets/{asset.filename} is missing")
-    if any(meta.HasField("saver_def") for meta in model.meta_graphs):
-        _check_variables(folder)
+        if not model.meta_graphs:
+            raise ValueError("it holds no graph")
+        has_variables = any(meta.HasField("saver_def") for meta in model.meta_graphs)
+        assets = [f"assets/{x.filename}" for meta in model.meta_graphs for x in meta.asset_file_def]
+        for name in assets + ["variables/variables.index"] * has_variables:
+            if not (folder / name).exists():
+                raise ValueError(f"{name} is missing")
+    if has_variables:
+        with blaming(f"{folder} is damaged: its variables cannot be read"):
+            reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
+            for name, dtype in reader.get_variable_to_dtype_map().items():
+                if dtype != tf.variant:
+                    reader.get_tensor(name)  # This verifies its checksum.
     return model
 
 
-def _check_variables(folder: Path) -> None:
-    """Reads each variable, and so verifies its checksum."""
-    if not (folder / "variables" / "variables.index").is_file():
-        raise ExportError(f"{folder} is damaged: variables/variables.index is missing")
-    with blaming(f"{folder} is damaged: its variables cannot be read"):
-        reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
-        for name, dtype in reader.get_variable_to_dtype_map().items():
-            if dtype != tf.variant:
-                reader.get_tensor(name)
-
-
-def write(model: SavedModel, source: Path, target: Path) -> None:
-    """Writes `model` to the new folder `target`, with the variables and assets of `source`."""
-    target.mkdir()
-    for path in list_contents(source):
-        name = path.relative_to(source)
-        if path.is_dir():
-            (target / name).mkdir()
-        elif str(name) not in (*_GRAPH_FILES, _FINGERPRINT_FILE):
-            shutil.copyfile(path, target / name)
-    (target / _GRAPH_FILES[0]).write_bytes(model.SerializeToString(deterministic=True))
-    if (source / _FINGERPRINT_FILE).exists():
-        write_fingerprint(str(target))
-
-
-def choose_signatures(
-    model: SavedModel, wanted: str | None, only_one: bool
-) -> tuple[MetaGraphDef, dict[str, Any]]:
-    """The graph that is meant for serving, and the `SignatureDef` `wanted` or else all."""
-    serving = (meta for meta in model.meta_graphs if list(meta.meta_info_def.tags) == ["serve"])
-    meta = next(serving, model.meta_graphs[0])
-    names = sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
-    if not names:
-        raise ExportError("the model has no signature. Pass `signatures` to tf.saved_model.save()")
-    if wanted is not None and wanted not in names:
-        raise ExportError(f"the model has no signature {wanted!r}, only {', '.join(names)}")
-    if wanted is None and only_one and len(names) > 1:
-        if "serving_default" not in names:
-            raise ExportError(f"ONNX holds one signature. Choose among {', '.join(names)}")
-        wanted = "serving_default"
-    return meta, {name: meta.signature_def[name] for name in ([wanted] if wanted else names)}
+def _tags(meta: MetaGraphDef) -> list[str]:
+    return list(meta.meta_info_def.tags)
 
 
 def _raise(error: OSError) -> None:

@@ -1,12 +1,11 @@
 """Reads TensorFlow's own CropAndResize and its gradients as calls of this library's crop."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.python.export import graphs
-from tensorflow_roi_pooling.python.export.calls import Call, Tensors, dtypes_of
+from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors, dtypes_of
+from tensorflow_roi_pooling.python.private import find_op_def
 from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 CROP_OPS = {
@@ -17,24 +16,15 @@ CROP_OPS = {
 """Each one's counterpart."""
 
 
-def read_call(node: NodeDef, inputs: Tensors) -> Call:
-    size: Sequence[int | None]
-    if node.op == "CropAndResize":
-        image, boxes, indices, size_input = inputs
-        size = graphs.output_shape(node, 0).with_rank(4)[1:3]
-        rest = [] if all(size) else [size_input]
-    else:
-        if node.op == "CropAndResizeGradImage":
-            grad, boxes, indices, image = inputs  # Only the image's shape.
-        else:
-            grad, image, boxes, indices = inputs
-        size, rest = grad.shape.with_rank(4)[1:3], [grad]
-    if node.op != "CropAndResizeGradImage" and (node.op, image.dtype) != (
-        "CropAndResize",
-        tf.uint8,
-    ):
+def read_call(node: NodeDef, inputs: Tensors) -> RoiNode:
+    named = dict(zip((arg.name for arg in find_op_def(node.op).input_arg), inputs, strict=True))
+    is_forward = node.op == "CropAndResize"
+    size = (graphs.output_shape(node, 0) if is_forward else inputs[0].shape).with_rank(4)[1:3]
+    rest = [named["crop_size"]] * (not all(size)) if is_forward else [named["grads"]]
+    image = named["image" if "image" in named else "image_size"]
+    if "image" in named and not (is_forward and image.dtype == tf.uint8):
         image = tf.cast(image, tf.float32)  # As TensorFlow's kernels do with each cell.
-    height, width = (side or 0 for side in (size if all(size) else (0, 0)))
+    height, width = size if all(size) else (0, 0)
     value = node.attr["extrapolation_value"].f if "extrapolation_value" in node.attr else 0.0
     spec = RoiSpec(
         "crop_and_resize",
@@ -45,7 +35,9 @@ def read_call(node: NodeDef, inputs: Tensors) -> Call:
         nearest="method" in node.attr and node.attr["method"].s == b"nearest",
         extrapolation_value=value,
     )
-    return Call(CROP_OPS[node.op], node, spec, [image], Boxes(boxes, indices), rest)
+    return RoiNode(
+        CROP_OPS[node.op], node, spec, [image], Boxes(named["boxes"], named["box_ind"]), rest
+    )
 
 
 def like_stock(node: NodeDef, outputs: Tensors) -> Tensors:

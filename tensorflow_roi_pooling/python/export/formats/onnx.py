@@ -1,0 +1,114 @@
+"""An ONNX model, through tf2onnx, which is an optional dependency."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.compat.v1 import NodeDef
+
+from tensorflow_roi_pooling.python.export import calls, freezing, onnx_nodes, replacements, rewrite
+from tensorflow_roi_pooling.python.export.errors import blaming
+from tensorflow_roi_pooling.python.export.formats import Format, Say
+from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
+from tensorflow_roi_pooling.python.portable.sweep import DISTINCT_BINS
+
+OPSET = 18
+
+_MISSING_OP = r"No Op registered for (\w+)"
+_OLD_LOOP_HINT = (
+    ". The cause may be a TensorFlow 1 loop (LoopCond): build the graph after "
+    "tf.compat.v1.enable_control_flow_v2(), or on the native RoI ops"
+)
+
+
+@dataclasses.dataclass
+class Onnx(Format):
+    signature: str | None = None
+    roi_nodes: bool = True
+    holds_one_signature = True
+    runtime = "onnxruntime"
+
+    def write(self, model: Model, target: Path, say: Say) -> None:
+        with blaming(
+            "exporting to ONNX needs this package's `onnx` extra (pip install onnx tf2onnx)"
+        ):
+            import onnx
+            import tf2onnx  # noqa: F401
+        rewrite.replace_ops(model.meta, replacements.ALL_OPS, self._compute)
+        rewrite.replace_ops(model.meta, onnx_nodes.SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
+        has_old_loop = any(node.op == "LoopCond" for node in model.meta.graph_def.node)
+        hint = _OLD_LOOP_HINT if has_old_loop else ""
+        failure = blaming(f"tf2onnx failed{hint}", _MISSING_OP, f"ONNX has no such op{hint}")
+        say("Converting to ONNX")
+        with model.convertible() as folder, failure:
+            converted = _convert(model, freezing.freeze(model, folder))
+            # tf2onnx leaves an op that it does not know in the graph, under its TensorFlow name.
+            onnx.checker.check_model(converted)
+        target.write_bytes(converted.SerializeToString())
+
+    def load(self, model: Model, path: Path) -> Signatures:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = tf.config.threading.get_intra_op_parallelism_threads()
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        wanted, names = [x.name for x in session.get_inputs()], _output_names(model)
+
+        def run(inputs: Arrays) -> Arrays:
+            results = session.run([*names.values()], {name: inputs[name] for name in wanted})
+            return dict(zip(names, results, strict=True))
+
+        return dict.fromkeys(model.signatures, run)
+
+    def _compute(self, node: NodeDef, inputs: calls.Tensors) -> calls.Tensors:
+        if self.roi_nodes and node.op == "TfRoiExtract":
+            call = calls.read_call(node, inputs)
+            if onnx_nodes.has_node(call):
+                return [onnx_nodes.extract(call)]
+        return replacements.Portable(xla=False, assertions=False)(node, inputs)
+
+
+def _output_names(model: Model) -> dict[str, str]:
+    """ONNX's name for each output, which may not be that of an input."""
+    (signature,), names = model.signatures.values(), dict[str, str]()
+    for name in sorted(signature.outputs):
+        names[name] = name
+        while name in signature.inputs and names[name] in {*signature.inputs, *signature.outputs}:
+            names[name] += "_output"
+    return names
+
+
+def _convert(model: Model, frozen: freezing.Frozen) -> Any:
+    from tf2onnx import optimizer, tfonnx
+
+    names = _output_names(model)
+    outputs = {x: names[frozen.names[x]] for x in frozen.outputs if x in frozen.names}
+    with tf.Graph().as_default() as graph:
+        tf.graph_util.import_graph_def(frozen.graph, name="")
+        for op in graph.get_operations():
+            if op.type == onnx_nodes.CARRIER_OP:
+                op.outputs[0].set_shape([None] * op.inputs[0].shape.rank)
+        converted = tfonnx.process_tf_graph(
+            graph,
+            opset=OPSET,
+            input_names=frozen.inputs,
+            output_names=frozen.outputs,
+            initialized_tables=frozen.tables,
+            tensors_to_rename=frozen.names | outputs,
+            custom_rewriter=[_keep_selects],
+            custom_op_handlers={onnx_nodes.CARRIER_OP: (onnx_nodes.unpack, [])},
+        )
+    return optimizer.optimize_graph(converted).make_model(f"signature {min(model.signatures)}")
+
+
+def _keep_selects(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Stops tf2onnx from turning `tf.where` into products, where an unchosen NaN would spread."""
+    from onnx import TensorProto
+
+    floats = (TensorProto.FLOAT, TensorProto.DOUBLE)
+    for node in nodes:
+        if node.type in ("Select", "SelectV2") and graph.get_dtype(node.output[0]) in floats:
+            node.set_attr("handles_nan", True)
+    return nodes
