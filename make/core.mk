@@ -11,7 +11,9 @@ CORE := tensorflow_roi_pooling/cc/core
 CORE_BUILD := build/core
 CORE_SOURCES := $(wildcard $(CORE)/*.cc $(CORE)/cpu/*.cc) tests/core/exercise.cc
 CORE_TESTS := $(wildcard tests/core/*_test.cc)
+# With the kit's flags and its use of ccache, the native variant reuses the objects of `make build`.
 CORE_FLAGS = $(shell python3 -m tensorflow_op_kit flags tensorflow_roi_pooling)
+CORE_LAUNCHER = $(shell python3 -m tensorflow_op_kit launcher)
 CORE_CHECKS := -O1 -g1 -UNDEBUG -fno-sanitize-recover=all
 CORE_ADDRESS := address,undefined,float-cast-overflow
 
@@ -19,13 +21,17 @@ CORE_ADDRESS := address,undefined,float-cast-overflow
 define core_variant
 $(CORE_BUILD)/$(1)/%.o: %.cc
 	@mkdir -p $$(@D)
-	$(firstword $(2)) $$(CORE_FLAGS) $(wordlist 2,99,$(2)) -MMD -MP -c $$< -o $$@
+	$$(CORE_LAUNCHER) $(firstword $(2)) $$(CORE_FLAGS) $(wordlist 2,99,$(2)) \
+		-c $$< -MD -MF $$(@:.o=.d) -o $$@
 
 $(CORE_BUILD)/$(1)/run: $(patsubst %.cc,$(CORE_BUILD)/$(1)/%.o,$(CORE_SOURCES) $(3))
 	$(2) $$^ $(4) -pthread -o $$@
 
 -include $(patsubst %.cc,$(CORE_BUILD)/$(1)/%.d,$(CORE_SOURCES) $(3))
 endef
+
+# A header that has gone is no error. The compiler's -MP would say so, but ccache would count it.
+%.h: ;
 
 CORE_GTEST := -lgtest_main -lgtest
 # No aarch64 build of GoogleTest is at hand, so that variant compiles it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import platform
 import shlex
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_op_kit.builder import Builder, default_jobs
+from tensorflow_op_kit.ccache import Ccache
 from tensorflow_op_kit.errors import BuildError
 from tensorflow_op_kit.incremental import digest
 from tensorflow_op_kit.package import OpPackage, find_packages
@@ -33,7 +35,8 @@ def _configure(arguments: argparse.Namespace) -> None:
     architectures = split_architectures(" ".join(arguments.architectures))
     if architectures and arguments.cuda is False:
         raise BuildError(f"--no-cuda takes no GPU architectures, got {' '.join(architectures)}")
-    settings = Settings(True if architectures else arguments.cuda, architectures)
+    cuda = True if architectures else arguments.cuda
+    settings = Settings(cuda, architectures, for_this_machine=True)
     toolchain = settings.toolchain()
     try:
         build = TensorFlowBuild.installed_for(sys.executable)
@@ -49,12 +52,15 @@ def _configure(arguments: argparse.Namespace) -> None:
 
 def _build(arguments: argparse.Namespace) -> None:
     packages = _packages(arguments.packages)
-    toolchain = Settings.load(Path.cwd()).announced_toolchain()
+    toolchain = Settings.load(Path.cwd(), for_this_machine=True).announced_toolchain()
     root = arguments.output and arguments.output.resolve()
-    work = Path.cwd() / "build" / (f"objects-{digest(str(root))}" if root else "objects")
+    # Each output has its own, under a name that is the same in every checkout.
+    work = (
+        Path.cwd() / "build" / (f"objects-{digest(os.path.relpath(root))}" if root else "objects")
+    )
     pythons = [] if arguments.core_only else arguments.python or [sys.executable]
     tensorflows = [TensorFlowBuild.installed_for(python, notes=work) for python in pythons]
-    builder = Builder(toolchain, work, default_jobs(), arguments.verbose)
+    builder = Builder(toolchain, work, default_jobs(), arguments.verbose, Ccache.find())
     builder.build(packages, tensorflows, root, add=arguments.add)
 
 
@@ -69,6 +75,11 @@ def _flags(arguments: argparse.Namespace) -> None:
     print(shlex.join(toolchain.core_flags(package)))
 
 
+def _launcher(arguments: argparse.Namespace) -> None:
+    ccache = Ccache.find()
+    print(shlex.join(ccache.launcher() if ccache else []))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tensorflow_op_kit", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -77,13 +88,13 @@ def _parser() -> argparse.ArgumentParser:
     configure.add_argument(
         "--cuda",
         action=argparse.BooleanOptionalAction,
-        help="require CUDA, or build without it; by default it is built if nvcc is found",
+        help="require CUDA, or build without it; by default it takes nvcc and a GPU",
     )
     configure.add_argument(
         "architectures",
         nargs="*",
         metavar="ARCH",
-        help="such as sm_80 sm_90; by default the GPUs present, or PTX if there are none",
+        help="such as sm_80 sm_90; by default the GPUs present, or with --cuda and none, PTX",
     )
     configure.set_defaults(run=_configure)
 
@@ -112,6 +123,9 @@ def _parser() -> argparse.ArgumentParser:
     flags = commands.add_parser("flags", help="print the C++ flags of a core, without CUDA")
     flags.add_argument("package", metavar="PACKAGE")
     flags.set_defaults(run=_flags)
+
+    launcher = commands.add_parser("launcher", help="print what runs a compiler through ccache")
+    launcher.set_defaults(run=_launcher)
     return parser
 
 

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tensorflow_op_kit.errors import BuildError
+from tensorflow_op_kit.headers import HeaderTree
 from tensorflow_op_kit.incremental import digest, write_whole
 from tensorflow_op_kit.package import KIT_DIRECTORY
 
@@ -101,6 +102,15 @@ class TensorFlowBuild:
     def include_directory(self) -> Path:
         return self.directory / "include"
 
+    @functools.cached_property
+    def headers(self) -> HeaderTree:
+        return HeaderTree(self.include_directory)
+
+    @property
+    def uses_libcxx(self) -> bool:
+        """Whether its C++ standard library is LLVM's, and not GCC's."""
+        return "-stdlib=libc++" in self.flags
+
     @property
     def dependency_includes(self) -> list[Path]:
         """Where Abseil's and Protobuf's headers are, if not with TensorFlow's: conda's prefix."""
@@ -122,11 +132,11 @@ class TensorFlowBuild:
     def has_xla_headers(self) -> bool:
         """Whether a custom call can be compiled. Not every vendor ships what that takes."""
         needed = (
-            ("xla/ffi/api/ffi.h", "external/llvm-project/mlir/include/mlir/IR/Builders.h")
+            ("xla/ffi/api/ffi.h", "mlir/IR/Builders.h")
             if self.has_typed_xla
-            else ("xla/service/custom_call_status_internal.h", "external/highwayhash")
+            else ("xla/service/custom_call_status_internal.h", "highwayhash/highwayhash.h")
         )
-        return all((self.include_directory / name).exists() for name in needed)
+        return all(map(self.headers.folder_of, needed))
 
     @property
     def release(self) -> str:

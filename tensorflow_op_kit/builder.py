@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tensorflow_op_kit.abi import TensorFlowBuild
-from tensorflow_op_kit.errors import BuildError
+from tensorflow_op_kit.ccache import Ccache
+from tensorflow_op_kit.errors import BuildError, CudaError
 from tensorflow_op_kit.incremental import Step, digest, locked, write_whole
-from tensorflow_op_kit.package import OpPackage
+from tensorflow_op_kit.package import OpPackage, is_cuda_source
 from tensorflow_op_kit.toolchain import EXPORTS_SCRIPT, Toolchain
 
 # The loader reads these two symbols to learn what a shared object was built with.
@@ -22,7 +24,7 @@ XLA_SYMBOL = "tf_op_kit_binding_has_xla"
 SERVES_GPU_SYMBOL = "tf_op_kit_serves_gpu"
 _EXPORT = 'extern "C" __attribute__((visibility("default")))'
 
-# Parsing these is nine tenths of compiling a binding, so a build does it once for each TensorFlow.
+# Parsing these is most of compiling a binding, so they can be precompiled for each TensorFlow.
 _PRELUDE = (
     "tensorflow/core/framework/common_shape_fns.h",
     "tensorflow/core/framework/op.h",
@@ -30,6 +32,9 @@ _PRELUDE = (
 )
 _XLA_PRELUDE = ("tensorflow/compiler/tf2xla/xla_op_kernel.h",)
 _TYPED_XLA_PRELUDE = (*_XLA_PRELUDE, "xla/ffi/api/ffi.h")
+
+# If this fails, the fault is in the CUDA toolkit or its host compiler, and not in any kernel.
+_CUDA_TRIAL = "#include <cuda_runtime.h>\n#include <functional>\n__global__ void Trial() {}\n"
 
 _BYTES_PER_JOB = 3 << 30  # About what the compiler needs for TensorFlow's headers.
 
@@ -56,6 +61,7 @@ class Target:
 
     compiles: Sequence[Step]
     link: Step
+    trial: Step | None = None  # Shows that the compiler works, before anything is compiled.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Builder:
     work_directory: Path
     jobs: int = 1
     verbose: bool = False
-    precompile: bool = True  # Worth about a gigabyte of disk only if more builds will follow.
+    ccache: Ccache | None = None
 
     def build(
         self,
@@ -110,13 +116,17 @@ class Builder:
             text += f"{_EXPORT} bool {SERVES_GPU_SYMBOL};\nbool {SERVES_GPU_SYMBOL} = true;\n"
         sources = package.core_sources(cuda=cuda is not None)
         compiles = [
-            self._compile(package, source.name, toolchain.compile_core(package, source))
+            self._compile_core(package, source, source.name)
             for source in [*sources, self._generate("core_info", ".cc", text)]
         ]
         objects = [step.output for step in compiles]
         command = toolchain.link_core(package, objects)
         archives = [Path(word) for word in command if word.endswith(".a") and Path(word).is_file()]
-        return Target(compiles, self._link(package, command, [*objects, *archives], output))
+        link = self._link(package, command, [*objects, *archives], output)
+        if not cuda:
+            return Target(compiles, link)
+        trial = self._generate("trial", ".cu.cc", _CUDA_TRIAL)
+        return Target(compiles, link, self._compile_core(package, trial, "an empty CUDA kernel"))
 
     def binding(
         self,
@@ -144,28 +154,37 @@ class Builder:
                 f"{_EXPORT} void {XLA_SYMBOL}() {{}}",
             ]
         unit = self._generate("binding", ".cc", "\n".join([*lines, ""]))
-        prelude = self._prelude(tensorflow, xla=xla)
-        command = self.toolchain.compile_binding(
-            package, unit, tensorflow, prelude=prelude.output.with_suffix(""), cuda=cuda
+        toolchain = self.toolchain.for_tensorflow(tensorflow)
+        for_xla = _TYPED_XLA_PRELUDE if tensorflow.has_typed_xla else _XLA_PRELUDE
+        headers = (*_PRELUDE, *(for_xla if xla else ()))
+        prelude = self._prelude(toolchain, tensorflow, headers)
+        includes = self._includes(tensorflow, package.included_headers.union(headers))
+        command = toolchain.compile_binding(
+            package, unit, tensorflow, includes, prelude=prelude.output.with_suffix(""), cuda=cuda
         )
-        step = self._compile(package, f"binding for TensorFlow {tensorflow.version}", command)
-        step = dataclasses.replace(step, preparation=prelude if self.precompile else None)
-        command = self.toolchain.link_binding(output.name, step.output, core, tensorflow, xla=xla)
+        what = f"binding for TensorFlow {tensorflow.version}"
+        step = self._compile(toolchain, package, what, command)
+        step = dataclasses.replace(step, preparation=prelude)
+        command = toolchain.link_binding(output.name, step.output, core, tensorflow, xla=xla)
         return Target([step], self._link(package, command, [step.output], output))
 
     def run(self, targets: Sequence[Target]) -> None:
         """Compiles in parallel, and links in order as the objects arrive."""
+        for target in targets:
+            if target.trial:
+                target.trial.run(verbose=self.verbose)
         stale = [step for target in targets for step in target.compiles if not step.is_fresh()]
-        preparations = dict.fromkeys(step.preparation for step in stale if step.preparation)
+        stale = [step for step in stale if not step.restore()]
         running: dict[Step, concurrent.futures.Future[None]] = {}
 
         def start(step: Step) -> None:
-            if step.preparation:
+            if step.preparation in running:
                 running[step.preparation].result()
             step.run(verbose=self.verbose)
 
         pool = concurrent.futures.ThreadPoolExecutor(self.jobs)
         try:
+            preparations = _worthwhile_preparations(stale)
             for step in [*preparations, *sorted(stale, key=lambda step: bool(step.preparation))]:
                 running[step] = pool.submit(start, step)
             for target in targets:
@@ -185,27 +204,41 @@ class Builder:
             write_whole(path, text)
         return path
 
-    def _prelude(self, tensorflow: TensorFlowBuild, *, xla: bool) -> Step:
-        # The comment gives each TensorFlow, compiler and set of flags a header of its own.
-        setting = digest(self.toolchain.cxx.version, *self.toolchain.precompile(Path(), tensorflow))
-        for_xla = _TYPED_XLA_PRELUDE if tensorflow.has_typed_xla else _XLA_PRELUDE
-        lines = [f'#include "{name}"\n' for name in (*_PRELUDE, *(for_xla if xla else ()))]
+    def _includes(self, tensorflow: TensorFlowBuild, headers: Iterable[str]) -> list[Path]:
+        """The folders for `headers`, through a link: ccache gets one path in any environment."""
+        link = self.work_directory / f"tf-{digest(tensorflow.version, tensorflow.key)}"
+        link.unlink(missing_ok=True)
+        link.symlink_to(tensorflow.include_directory)
+        return [link / folder for folder in tensorflow.headers.search_path(headers)]
+
+    def _prelude(
+        self, toolchain: Toolchain, tensorflow: TensorFlowBuild, headers: Sequence[str]
+    ) -> Step:
+        # The comment gives each TensorFlow, compiler and kind of build a header of its own.
+        setting = digest(toolchain.cxx.version, *toolchain.cxx.command[1:], str(toolchain.debug))
         comment = f"// {tensorflow.version} {tensorflow.key} {setting}\n"
+        lines = [f'#include "{name}"\n' for name in headers]
         header = self._generate("prelude", ".h", "".join([comment, *lines]))
         return Step(
             f"precompile the headers of TensorFlow {tensorflow.version}",
-            tuple(self.toolchain.precompile(header, tensorflow)),
+            tuple(toolchain.precompile(header, tensorflow, self._includes(tensorflow, headers))),
             header.with_suffix(".h.gch"),
             header.with_suffix(".json"),
         )
 
-    def _compile(self, package: OpPackage, what: str, command: list[str]) -> Step:
+    def _compile_core(self, package: OpPackage, source: Path, what: str) -> Step:
+        toolchain = self.toolchain.for_package(package)
+        step = self._compile(toolchain, package, what, toolchain.compile_core(package, source))
+        return dataclasses.replace(step, failure=CudaError) if is_cuda_source(source) else step
+
+    def _compile(
+        self, toolchain: Toolchain, package: OpPackage, what: str, command: list[str]
+    ) -> Step:
         # Named by its command and compilers, so that switching settings back costs nothing.
-        cuda = self.toolchain.for_package(package).cuda
-        versions = (self.toolchain.cxx.version, cuda.version if cuda else "")
+        versions = (toolchain.cxx.version, toolchain.cuda.version if toolchain.cuda else "")
         output = self._objects(package) / f"{digest(*command, *versions)}.o"
         label = f"{package.name}: compile {what}"
-        return Step(label, tuple(command), output, output.with_suffix(".json"))
+        return Step(label, tuple(command), output, output.with_suffix(".json"), ccache=self.ccache)
 
     def _link(
         self, package: OpPackage, command: list[str], inputs: list[Path], output: Path
@@ -213,3 +246,16 @@ class Builder:
         record = self._objects(package) / f"{digest(str(output))}.json"
         label = f"{package.name}: link {output.name}"
         return Step(label, tuple(command), output, record, (*inputs, EXPORTS_SCRIPT))
+
+
+def _worthwhile_preparations(steps: Sequence[Step]) -> list[Step]:
+    """Precompiling costs two parses and a gigabyte, which one first compile never repays.
+
+    It is done for several bindings, and for one that is being edited. A header that has been
+    precompiled is kept fresh, as the compiler would use it.
+    """
+    uses: collections.Counter[Step] = collections.Counter()
+    for step in steps:
+        if step.preparation:
+            uses[step.preparation] += 1 + step.output.exists()
+    return [step for step, count in uses.items() if count > 1 or step.output.exists()]

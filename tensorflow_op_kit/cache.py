@@ -148,7 +148,7 @@ class CachedBinding:
             return output.replace(entry / f"{file_digest(output)}.so")
 
     def _build(self, toolchain: Toolchain, output: Path, *, xla: bool) -> None:
-        builder = Builder(toolchain, output.parent, precompile=False)
+        builder = Builder(toolchain, output.parent)
         core = self.package.core_path
         builder.run(
             [builder.binding(self.package, self.tensorflow, core, output, cuda=self.cuda, xla=xla)]

@@ -20,7 +20,8 @@ from setuptools.errors import CompileError
 
 from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_op_kit.builder import Builder, default_jobs
-from tensorflow_op_kit.errors import BuildError
+from tensorflow_op_kit.ccache import Ccache
+from tensorflow_op_kit.errors import BuildError, CudaError
 from tensorflow_op_kit.incremental import say
 from tensorflow_op_kit.package import OpPackage, find_packages
 from tensorflow_op_kit.settings import Settings, environment_flag
@@ -79,6 +80,8 @@ class _BuildLibraries(build_ext):
             return
         try:
             _compile(packages, root)
+        except CudaError as error:
+            raise CompileError(str(error)) from error
         except BuildError as error:
             raise CompileError(
                 f"{error}\nTo install without compiled kernels, set TF_OP_KIT_PORTABLE=1."
@@ -89,4 +92,5 @@ def _compile(packages: list[OpPackage], root: Path | None) -> None:
     toolchain = Settings.load(Path.cwd()).announced_toolchain()
     # Asking again raises the reason why there is none.
     tensorflow = _tensorflow() or TensorFlowBuild.installed_for(sys.executable)
-    Builder(toolchain, _work_directory(), default_jobs()).build(packages, [tensorflow], root)
+    builder = Builder(toolchain, _work_directory(), default_jobs(), ccache=Ccache.find())
+    builder.build(packages, [tensorflow], root)

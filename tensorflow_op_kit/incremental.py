@@ -12,9 +12,10 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tensorflow_op_kit.ccache import Ccache
 from tensorflow_op_kit.errors import BuildError
 
 
@@ -73,18 +74,34 @@ class Step:
     record: Path  # Holds the command and the digests of the files, as of the last run.
     inputs: tuple[Path, ...] = ()  # Empty for a compiler, which is asked what it read.
     preparation: Step | None = None  # Makes this step faster. Not run unless this one must be.
+    ccache: Ccache | None = None
+    failure: type[BuildError] = BuildError
 
     def run(self, *, verbose: bool = False) -> None:
         if self.is_fresh():
             return
         say(shlex.join(self.command) if verbose else self.label)
+        result = self._attempt(self.ccache.wrap(self.command) if self.ccache else self.command)
+        if result.returncode:
+            raise self.failure(f"{self.label} failed:\n{shlex.join(self.command)}\n{result.stdout}")
+
+    def restore(self) -> bool:
+        """Takes the output from ccache, if it is there. Returns whether it was."""
+        if not self.ccache:
+            return False
+        is_cached = self._attempt(self.ccache.wrap(self.command, cached_only=True)).returncode == 0
+        if is_cached:
+            say(f"{self.label}: from ccache")
+        return is_cached
+
+    def _attempt(self, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
         self.output.parent.mkdir(parents=True, exist_ok=True)
         partial = self.output.with_name(self.output.name + ".partial")
         depfile = self.record.with_suffix(".d")
-        tracking = [] if self.inputs else ["-MMD", "-MF", str(depfile)]
+        tracking = [] if self.inputs else ["-MD", "-MF", str(depfile)]
         started = time.time()
         result = subprocess.run(
-            [*self.command, *tracking, "-o", str(partial)],
+            [*command, *tracking, "-o", str(partial)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -93,7 +110,7 @@ class Step:
         )
         if result.returncode:
             partial.unlink(missing_ok=True)
-            raise BuildError(f"{self.label} failed:\n{shlex.join(self.command)}\n{result.stdout}")
+            return result
         if result.stdout:
             say(result.stdout.rstrip())
         os.replace(partial, self.output)  # A process that has the old file mapped keeps it.
@@ -101,9 +118,10 @@ class Step:
         finished = time.time()
         if any(started < path.stat().st_mtime <= finished for path in inputs):
             self.record.unlink(missing_ok=True)  # An input was edited under the compiler.
-            return
-        files = {str(path): file_digest(path) for path in [*inputs, self.output]}
-        self.record.write_text(json.dumps({"command": list(self.command), "files": files}))
+        else:
+            files = {str(path): file_digest(path) for path in [*inputs, self.output]}
+            self.record.write_text(json.dumps({"command": list(self.command), "files": files}))
+        return result
 
     def is_fresh(self) -> bool:
         try:

@@ -192,8 +192,8 @@ def _load_binding(library: OpLibrary) -> None:
         return _open(library, compiled or cached.compile(), "compiled")
     except BuildError as error:
         raise BuildError(
-            f"{reason}. One could not be compiled: {error}. Run `python -m {package.name} build` "
-            "where there is a C++ compiler, or install one of those releases from PyPI."
+            f"{reason}. One could not be compiled: {error}. Mend that and run `python -m "
+            f"{package.name} build`, or install one of those releases from PyPI."
         ) from error
 
 

@@ -6,6 +6,8 @@ import dataclasses
 import re
 from pathlib import Path
 
+from tensorflow_op_kit.headers import included_by
+
 KIT_DIRECTORY = Path(__file__).resolve().parent
 
 
@@ -58,14 +60,23 @@ class OpPackage:
         """Whether it has handlers that were written by hand, for XLA's typed interface."""
         return self._includes("xla.h") or self._includes("ffi.h", folder="xla/ffi/api")
 
+    @property
+    def included_headers(self) -> set[str]:
+        """All that its sources and the kit's headers include."""
+        files = [*_files(self.directory / "cc"), *_files(KIT_DIRECTORY / "cc")]
+        return {name for path in files for name in included_by(path)}
+
     def _includes(self, header: str, folder: str = f"{KIT_DIRECTORY.name}/cc") -> bool:
-        files = (path for path in (self.directory / "cc").rglob("*") if path.is_file())
         pattern = re.compile(rf'^\s*#\s*include\s*["<]{folder}/{header}[">]'.encode(), re.MULTILINE)
-        return any(pattern.search(path.read_bytes()) for path in files)
+        return any(pattern.search(path.read_bytes()) for path in _files(self.directory / "cc"))
 
     def _sources(self, *folders: str) -> list[Path]:
         roots = (self.directory / "cc" / folder for folder in folders)
         return [path for root in roots for path in sorted(root.rglob("*.cc"))]
+
+
+def _files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def is_cuda_source(path: Path) -> bool:

@@ -7,8 +7,8 @@ import json
 import os
 from pathlib import Path
 
-from tensorflow_op_kit import compilers
-from tensorflow_op_kit.errors import BuildError
+from tensorflow_op_kit import compilers, driver
+from tensorflow_op_kit.errors import BuildError, CudaError
 from tensorflow_op_kit.incremental import say
 from tensorflow_op_kit.toolchain import Toolchain
 
@@ -30,9 +30,10 @@ class Settings:
     cuda: bool | None = None  # None builds CUDA kernels if nvcc is found.
     architectures: tuple[str, ...] = ()
     debug: bool = False
+    for_this_machine: bool = False  # Then, by default, no GPU means no CUDA kernels.
 
     @staticmethod
-    def load(root: Path) -> Settings:
+    def load(root: Path, *, for_this_machine: bool = False) -> Settings:
         """Reads the saved choices, then TF_OP_KIT_CUDA, TF_OP_KIT_CUDA_ARCHS and DEBUG."""
         path = root / FILE_NAME
         try:
@@ -45,6 +46,7 @@ class Settings:
             cuda if override is None else override,
             split_architectures(os.environ.get("TF_OP_KIT_CUDA_ARCHS", "")) or architectures,
             bool(environment_flag("DEBUG")),
+            for_this_machine,
         )
 
     def save(self, root: Path) -> None:
@@ -53,11 +55,10 @@ class Settings:
 
     def toolchain(self) -> Toolchain:
         """Finds the compilers that these settings ask for."""
-        nvcc = None if self.cuda is False else compilers.find_nvcc()
+        nvcc = None if self._why_no_cuda() else compilers.find_nvcc()
         if self.cuda and not nvcc:
-            raise BuildError(
-                "CUDA was asked for, but nvcc was not found. Put it on the PATH, set NVCC or "
-                "CUDA_HOME, or run ./configure.sh --no-cuda"
+            raise CudaError(
+                "CUDA was asked for, but nvcc was not found. Put it on the PATH, or set CUDA_HOME."
             )
         cuda = compilers.describe_cuda(nvcc, self.architectures) if nvcc else None
         return Toolchain(compilers.find_cxx(), cuda, self.debug)
@@ -73,5 +74,15 @@ class Settings:
     def describe_cuda(self, toolchain: Toolchain) -> str:
         if cuda := toolchain.cuda:
             return f"{cuda.version} ({cuda.nvcc}) for {', '.join(cuda.architectures)}"
-        reason = "turned off" if self.cuda is False else "nvcc was not found"
-        return f"{reason}, so the build is CPU-only"
+        return self._why_no_cuda() or "nvcc was not found, so the build is CPU-only"
+
+    def _why_no_cuda(self) -> str | None:
+        if self.cuda is False:
+            return "turned off, so the build is CPU-only"
+        is_wanted = self.cuda or self.architectures or not self.for_this_machine
+        if not is_wanted and compilers.find_nvcc() and not driver.gpus():
+            return (
+                "no GPU is in sight and none is named, so the build is CPU-only. To build for "
+                "one, run ./configure.sh sm_90, or the like"
+            )
+        return None

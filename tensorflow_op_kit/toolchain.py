@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tensorflow_op_kit.abi import TensorFlowBuild
-from tensorflow_op_kit.compilers import Cuda, Cxx
+from tensorflow_op_kit.compilers import Cuda, Cxx, find_binding_cxx
 from tensorflow_op_kit.errors import BuildError
 from tensorflow_op_kit.package import KIT_DIRECTORY, OpPackage, is_cuda_source
 
@@ -19,9 +19,10 @@ _CORE_FLAGS = ("-ffp-contract=off",)
 _NVCC_FLAGS = ("-fmad=false", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets")
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wall")
 
-# XLA's headers include these projects by paths that TensorFlow's own flags do not cover.
-_XLA_INCLUDES = ("highwayhash", "farmhash_archive/src", "llvm-project/mlir/include")
-# Those of 2.19 also include two of LLVM's, which its wheel lacks.
+# Templates are instantiated once, and a reinstalled TensorFlow's new dates do not count.
+_CLANG_PRECOMPILE_FLAGS = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp")
+
+# XLA's headers in 2.19 include two of LLVM's, which its wheel lacks.
 _LLVM_STAND_INS = KIT_DIRECTORY / "cc" / "xla" / "stand_ins"
 
 
@@ -38,6 +39,10 @@ class Toolchain:
         has_cuda = any(map(is_cuda_source, package.core_sources(cuda=True)))
         return self if has_cuda else dataclasses.replace(self, cuda=None)
 
+    def for_tensorflow(self, tensorflow: TensorFlowBuild) -> Toolchain:
+        """The toolchain of a binding, which has no CUDA code of its own."""
+        return Toolchain(find_binding_cxx(self.cxx, tensorflow), debug=self.debug)
+
     def core_flags(self, package: OpPackage) -> list[str]:
         """What the C++ compiler is given for each file of the core."""
         return [*self._shared_core_flags(package), *_HOST_FLAGS, *_CORE_FLAGS]
@@ -45,13 +50,14 @@ class Toolchain:
     def compile_core(self, package: OpPackage, source: Path) -> list[str]:
         if not (self.cuda and is_cuda_source(source)):
             return [*self.cxx.command, *self.core_flags(package), "-c", str(source)]
+        # Spelt out, as ccache takes -gencode for -g, and then shares nothing between checkouts.
         targets = [
-            f"-gencode=arch=compute_{name.partition('_')[2]},code={name}"
+            f"--generate-code=arch=compute_{name.partition('_')[2]},code={name}"
             for name in self.cuda.architectures
         ]
         return [
             self.cuda.nvcc,
-            f"-ccbin={self.cxx.command[-1]}",
+            *("-ccbin", self.cxx.program),
             *self._shared_core_flags(package),
             *_NVCC_FLAGS,
             *targets,
@@ -68,24 +74,32 @@ class Toolchain:
         libraries = [*_package_flags(package, "link_flags"), *cudart, "-pthread", "-Wl,-z,defs"]
         return self._link(package.core_name, objects, libraries)
 
-    def precompile(self, header: Path, tensorflow: TensorFlowBuild) -> list[str]:
-        return [*self.cxx.command, *self._binding_flags(tensorflow), "-xc++-header", str(header)]
+    def precompile(
+        self, header: Path, tensorflow: TensorFlowBuild, includes: Sequence[Path]
+    ) -> list[str]:
+        return [
+            *self.cxx.command,
+            *self._binding_flags(tensorflow, includes),
+            *(_CLANG_PRECOMPILE_FLAGS if self.cxx.is_clang else []),
+            *("-xc++-header", str(header)),
+        ]
 
     def compile_binding(
         self,
         package: OpPackage,
         source: Path,
         tensorflow: TensorFlowBuild,
+        includes: Sequence[Path],
         *,
         cuda: bool,
-        prelude: Path | None = None,
+        prelude: Path,
     ) -> list[str]:
         """`prelude` is included first, precompiled if a .gch file lies beside it."""
         return [
             *self.cxx.command,
-            *self._binding_flags(tensorflow),
+            *self._binding_flags(tensorflow, includes),
             *_project_flags(package, cuda=cuda),
-            *(["-Winvalid-pch", "-include", str(prelude)] if prelude else []),
+            *("-Winvalid-pch", "-include", str(prelude)),
             *("-c", str(source)),
         ]
 
@@ -94,11 +108,11 @@ class Toolchain:
     ) -> list[str]:
         libraries = ["libtensorflow_framework.so.2", *(["libtensorflow_cc.so.2"] if xla else [])]
         flags = [f"-L{tensorflow.directory}", *(f"-l:{library}" for library in libraries)]
+        if tensorflow.uses_libcxx:
+            flags.append("-nostdlib++")  # TensorFlow's library exports its own copy of libc++.
         return self._link(name, [binding], [f"-L{core.parent}", f"-l:{core.name}", *flags])
 
-    def _binding_flags(self, tensorflow: TensorFlowBuild) -> list[str]:
-        include = tensorflow.include_directory
-        folders = [include, *(include / "external" / name for name in _XLA_INCLUDES)]
+    def _binding_flags(self, tensorflow: TensorFlowBuild, includes: Sequence[Path]) -> list[str]:
         return [
             *tensorflow.flags,
             # TensorFlow is built with NDEBUG but does not say so. Its types are laid out
@@ -106,7 +120,7 @@ class Toolchain:
             "-DNDEBUG",
             *(["-O0", "-g"] if self.debug else ["-O2"]),
             *_HOST_FLAGS,
-            *(f"-isystem{folder}" for folder in [*folders, *tensorflow.dependency_includes]),
+            *(f"-isystem{folder}" for folder in [*includes, *tensorflow.dependency_includes]),
             *([f"-idirafter{_LLVM_STAND_INS}"] if tensorflow.version.startswith("2.19.") else []),
         ]
 
