@@ -100,11 +100,15 @@ class Case:
         output, *gradients = (values.ctypes.data for values in results)
         winners = np.empty(self.upstream.size if self.workload.is_maximum else 0, np.int32)
         saved = winners.ctypes.data if self.workload.is_maximum else None
-        call = (core.describe(self.workload, self.boxes.ctypes.data), core.cpu_device())
+        maps = tuple(values.ctypes.data for values in self.maps)
+        where = core.Boxes(self.boxes.ctypes.data), core.cpu_device()
+        problem = core.describe(self.workload, core.Pass.FORWARD)
+        core.load().run(problem, *where, maps=maps, output=output, output_winners=saved)
+        problem = core.describe(self.workload, core.Pass.BACKWARD)
+        upstream = self.upstream.ctypes.data
         core.load().run(
-            "forward", *call, [values.ctypes.data for values in self.maps], output, saved
+            problem, *where, grad_output=upstream, winners=saved, grad_maps=tuple(gradients)
         )
-        core.load().run("backward", *call, self.upstream.ctypes.data, saved, gradients)
         return results
 
     def share_wrong(self, runner: Runner) -> float:

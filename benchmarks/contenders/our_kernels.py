@@ -33,25 +33,31 @@ def prepare(case: Case, device: str, threads: int) -> Runner | None:
         gradients=[Buffer(values.nbytes) for values in case.maps],
         winners=Buffer(4 * case.upstream.size) if case.workload.is_maximum else None,
     )
-    problem = core.describe(case.workload, tensors.boxes.address)
-    workspace = Buffer(core.load().workspace_bytes(problem))
+    inference = core.describe(case.workload, core.Pass.FORWARD, trains=False)
+    training = core.describe(case.workload, core.Pass.FORWARD)
+    gradient = core.describe(case.workload, core.Pass.BACKWARD)
+    workspace = Buffer(core.load().workspace_bytes(gradient))
 
-    def run(name: str, *arguments: int | list[int] | None) -> None:
+    def run(problem: core.Problem, **addresses: object) -> None:
         gpu = core.Device(is_cuda=True, workspace=workspace.address, workspace_bytes=workspace.size)
         with kernels.steered(skipped=case.workload.without):
-            core.load().run(name, problem, gpu, *arguments)
+            core.load().run(problem, core.Boxes(tensors.boxes.address), gpu, **addresses)
 
     winners = tensors.winners.address if tensors.winners else None
 
     def forward(saves: bool = case.workload.saves_argmax) -> None:
-        maps = [each.address for each in tensors.maps]
-        run("forward", maps, tensors.output.address, winners if saves else None)
+        run(
+            training if saves else inference,
+            maps=tuple(each.address for each in tensors.maps),
+            output=tensors.output.address,
+            output_winners=winners if saves else None,
+        )
 
     def backward() -> None:
         if winners:
             forward(saves=True)
-        gradients = [each.address for each in tensors.gradients]
-        run("backward", tensors.upstream.address, winners, gradients)
+        gradients = tuple(each.address for each in tensors.gradients)
+        run(gradient, grad_output=tensors.upstream.address, winners=winners, grad_maps=gradients)
 
     return Runner(
         forward,

@@ -12,10 +12,11 @@ namespace {
 
 template <class T>
 Plan PlanOf(const Scene<T>& scene) {
-  Plan plan;
+  Plan plan{};
   TfRoiError error;
   EXPECT_EQ(MakePlan(scene.Described(), Reporter("test", &error), &plan),
             TF_ROI_OK);
+  plan.boxes = scene.Boxes();
   return plan;
 }
 
@@ -24,7 +25,7 @@ constexpr int kSide = 256;
 // One bin over the whole map, with a sample on each cell.
 Scene<float> WholeMaximum(int sampling_ratio, bool mirrored) {
   Scene<float> scene(Options(TF_ROI_ALIGN, 1, 1), 1, kSide, kSide, 3);
-  scene.problem.options.max_mode = 1;
+  scene.problem.options.mode = TF_ROI_MAX;
   scene.problem.options.sampling_ratio = sampling_ratio;
   scene.boxes = {0, 0, 0, kSide, kSide};
   if (mirrored) std::swap(scene.boxes[2], scene.boxes[4]);
@@ -59,8 +60,9 @@ TEST(Bands, VisitOnlyTheSamplesNearThem) {
     const auto scene = WholeMaximum(sampling_ratio, mirrored);
     const Plan plan = PlanOf(scene);
     int visits = 0;
-    ForEachSample(plan, ReadBox(plan, plan.grid, 0), 0, 0, Range{100, 108},
-                  [&](Point, Point, int32_t) { ++visits; });
+    sample_grid::ForEachCandidate(plan, ReadBox(plan, plan.grid, 0), 0, 0,
+                                  Range{100, 108},
+                                  [&](Point, Point, int32_t) { ++visits; });
     EXPECT_GE(visits, 8 * kSide);
     EXPECT_LE(visits, 10 * kSide);
   }

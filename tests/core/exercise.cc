@@ -5,7 +5,6 @@
 #include <limits>
 #include <random>
 
-#include "tensorflow_roi_pooling/cc/core/methods.h"
 #include "tests/core/scene.h"
 
 namespace tf_roi::test {
@@ -57,11 +56,11 @@ void Require(bool condition, const char* property) {
 void CheckRawProblem(Reader& reader) {
   const auto problem = reader.Raw<TfRoiProblem>();
   TfRoiError error{};
-  const bool valid = tf_roi_check_problem(&problem, &error) == TF_ROI_OK;
+  TfRoiPlan plan;
+  const bool valid = tf_roi_plan(&problem, &plan, &error) == TF_ROI_OK;
   Require(valid == (error.message[0] == 0), "an error has a message");
-  Require(!valid || tf_roi_check_options(&problem.options, &error) == TF_ROI_OK,
-          "a valid problem has valid options");
-  Require(tf_roi_workspace_bytes(&problem) >= 0, "the workspace has a size");
+  Require(!valid || tf_roi_workspace_bytes(&plan) >= 0,
+          "the workspace has a size");
 }
 
 TfRoiOptions ReadOptions(Reader& reader) {
@@ -70,15 +69,16 @@ TfRoiOptions ReadOptions(Reader& reader) {
   options.output_width = reader.OneOf({1, 2, 5});
   options.sampling_ratio = reader.OneOf({0, 0, 0, -1, 1, 2, 3, 17});
   options.aligned = reader.Below(2);
-  options.max_mode = reader.Below(2) && options.method < TF_ROI_ALIGN_ROTATED;
+  options.mode =
+      reader.Below(2) && kMethods[options.method].options & option::kMode;
   options.clockwise = reader.Below(2);
   options.nearest = reader.Below(2);
   options.align_corners = reader.Below(2);
   options.sampling_ratio_x = reader.OneOf({0, 1, 3});
   options.sample_offset = reader.OneOf({0.5f, 0.0f, -2.0f, 1e30f});
   options.extrapolation_value = reader.OneOf({0.0f, 0.0f, 2.5f, NAN});
-  const float finest = reader.OneOf({1.0f, 2.0f, 0.7f, 0x1p30f});
-  for (float& stride : options.strides) stride *= finest;
+  float stride = reader.OneOf({0.5f, 1.0f, 0.35f, 0x1p29f});
+  for (float& value : options.strides.values) value = stride *= 2;
   if (options.output_depth > 0) {
     options.output_depth = reader.OneOf({1, 2, 3});
     options.box_format += reader.Below(2);
@@ -91,7 +91,7 @@ TfRoiOptions ReadOptions(Reader& reader) {
     options.spatial_scale = reader.Coordinate();
     if (reader.Below(2)) options.spatial_scale_x = reader.Coordinate();
     options.canonical_size = reader.Coordinate();
-    options.canonical_level = reader.Raw<int32_t>();
+    options.canonical_level = reader.Raw<int8_t>();
   }
   return options;
 }
@@ -99,7 +99,7 @@ TfRoiOptions ReadOptions(Reader& reader) {
 template <class T>
 void ReadBoxes(Reader& reader, Scene<T>& scene) {
   const Method& method = kMethods[scene.problem.options.method];
-  const float unit = method.has(Method::kNormalized) ? 1 / 16.0f : 1;
+  const float unit = method.normalized ? 1 / 16.0f : 1;
   const int32_t source = scene.problem.index_source = reader.Below(4);
   const int32_t count = reader.Below(7);
   for (int32_t row = 0; row < count; ++row) {
@@ -118,10 +118,11 @@ void ReadBoxes(Reader& reader, Scene<T>& scene) {
   }
   if (reader.Below(4) == 1) scene.box_mask.resize(count);
   for (uint8_t& is_real : scene.box_mask) is_real = reader.Below(2);
-  if (method.has_levels() && reader.Below(2)) scene.levels.resize(count);
+  if (method.levels != Levels::kOneMap && reader.Below(2))
+    scene.levels.resize(count);
   for (int32_t& level : scene.levels)
     level = reader.Below(scene.problem.num_maps + 3) - 2;
-  if (method.has(Method::kSeveralMaps) && reader.Below(4) == 1)
+  if (reader.Below(4) == 1)
     scene.image_size = {reader.Coordinate() * 100, reader.Coordinate() * 100};
   scene.boxes.shrink_to_fit();
   scene.box_indices.shrink_to_fit();
@@ -186,7 +187,7 @@ void CheckPasses(Reader& reader, const Scene<T>& scene,
     for (size_t map = 0; map < gradients.size(); ++map) {
       sum += Dot(gradients[map], scene.maps[map]);
     }
-    // Model Garden's weights grow without bound before the map.
+    // On Border::kExtend, weights grow without bound before the map.
     double scale = 1;
     for (const auto& gradient : gradients) {
       for (double value : gradient) scale = std::max(scale, std::abs(value));
@@ -195,12 +196,12 @@ void CheckPasses(Reader& reader, const Scene<T>& scene,
             "the adjoint identity");
   }
   if constexpr (std::is_same_v<T, float>) {
-    if (scene.is_crop()) {
+    if (scene.method().reads_bytes) {
       other = scene;
       for (auto& map : other.maps) {
         for (float& value : map) value = random() % 256;
       }
-      Require(SameValues(other.ForwardOfBytes(), other.Forward()),
+      Require(SameValues(other.ForwardOfBytes(TF_ROI_UINT8), other.Forward()),
               "uint8 is read as float32 is");
     }
   }
@@ -230,22 +231,25 @@ template <class T>
 bool ExerciseAs(Reader& reader) {
   const TfRoiOptions options = ReadOptions(reader);
   const Method& method = kMethods[options.method];
-  const bool sensitive = method.has(Method::kPositionSensitive);
+  const bool sensitive = method.position_sensitive;
   const int64_t batch = reader.OneOf({1, 2, 3, 0});
   const int64_t height = reader.Below(24), width = reader.Below(24);
   const int64_t channels =
       sensitive ? reader.Below(4) * options.output_height * options.output_width
                 : reader.OneOf({1, 3, 4, 9, 0, 37, 131});
   Scene<T> scene(options, batch, height, width, channels,
-                 method.has_levels() ? 1 + reader.Below(8) : 1,
+                 method.levels != Levels::kOneMap ? 1 + reader.Below(8) : 1,
                  reader.Below(6));
   if (sizeof(T) == 2 && reader.Below(2)) scene.problem.dtype = TF_ROI_BFLOAT16;
-  if (scene.is(TF_ROI_POOLING)) scene.problem.winner_type = reader.Below(2);
+  scene.narrow_winners = method.grid == Grid::kCells && reader.Below(2);
+  scene.problem.options.strides.size = scene.problem.num_maps;
   ReadBoxes(reader, scene);
   const TfRoiProblem problem = scene.Described();
+  const TfRoiBoxes boxes = scene.Boxes();
+  TfRoiPlan plan;
   TfRoiError error;
-  tf_roi_check_boxes(&problem, reader.Below(2), &error);
-  if (tf_roi_check_problem(&problem, &error) != TF_ROI_OK) return false;
+  if (tf_roi_plan(&problem, &plan, &error) != TF_ROI_OK) return false;
+  tf_roi_check_boxes(&plan, &boxes, reader.Below(2), &error);
 
   std::minstd_rand random(reader.Below(256));
   for (auto& map : scene.maps) Randomize(map, random);

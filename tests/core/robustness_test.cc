@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 
 #include "tests/core/exercise.h"
@@ -20,6 +21,10 @@ TEST(Validation, NamesTheOpTheArgumentAndTheValue) {
       {[](auto& p) { p.options.method = 99; }, "method"},
       {[](auto& p) { p.options.method = TF_ROI_PS_ALIGN; },
        "multiple of output height * width = 4 channels, got 7"},
+      {[](auto& p) { p.options.sample_offset = NAN; },
+       "sample_offset must be finite, got nan"},
+      {[](auto& p) { p.winner_type = TF_ROI_WINNERS_INT32; },
+       "only a maximum has winners"},
       {[](auto& p) { p.num_maps = 9; }, "1 to 1 maps, got 9"},
       {[](auto& p) { p.heights[0] = -1; }, "height of features"},
       {[](auto& p) { p.num_boxes = INT64_MAX; }, "number of boxes"},
@@ -29,10 +34,11 @@ TEST(Validation, NamesTheOpTheArgumentAndTheValue) {
   for (const auto& [spoil, message] : faults) {
     TfRoiProblem problem =
         Scene<float>(Options(TF_ROI_ALIGN, 2, 2), 1, 8, 8, 7).Described();
+    TfRoiPlan plan;
     TfRoiError error;
-    ASSERT_EQ(tf_roi_check_problem(&problem, &error), TF_ROI_OK);
+    ASSERT_EQ(tf_roi_plan(&problem, &plan, &error), TF_ROI_OK);
     spoil(problem);
-    ASSERT_EQ(tf_roi_check_problem(&problem, &error), TF_ROI_INVALID_ARGUMENT);
+    ASSERT_EQ(tf_roi_plan(&problem, &plan, &error), TF_ROI_INVALID_ARGUMENT);
     EXPECT_PRED_FORMAT2(testing::IsSubstring, message, error.message);
   }
 }
@@ -42,7 +48,7 @@ TEST(Validation, ThePassesCheckWhatTheyNeed) {
   scene.boxes = {0, 0, 0, 1, 1};
   EXPECT_THROW(scene.Backward({1}, {}), std::invalid_argument);
   EXPECT_THROW(scene.BoxBackward({1}), std::invalid_argument);
-  scene.problem.winner_type = TF_ROI_WINNERS_UINT16;
+  scene.narrow_winners = true;
   Scene<float>::Winners winners;
   EXPECT_THROW(scene.Forward(&winners), std::invalid_argument);
 }
@@ -67,10 +73,10 @@ TEST(Threads, DoNotChangeABit) {
   std::uniform_real_distribution<float> uniform(0, 30);
   for (int32_t method = 0; method < int32_t{std::size(kMethods)}; ++method) {
     Scene<float> scene(Options(method, 4, 4), 1, 9, 30, 256,
-                       method == TF_ROI_MULTILEVEL_ALIGN ? 2 : 1);
+                       kMethods[method].pyramid ? 2 : 1);
     scene.problem.index_source = TF_ROI_INDEX_BY_ORDER;
     scene.boxes.resize(20 * scene.box_columns());
-    const bool normalized = scene.method().has(Method::kNormalized);
+    const bool normalized = scene.method().normalized;
     for (float& value : scene.boxes) {
       value = uniform(random) / (normalized ? 25 : 1);
     }

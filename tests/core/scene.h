@@ -9,7 +9,6 @@
 #include <thread>
 #include <vector>
 
-#include "tensorflow_roi_pooling/cc/core/methods.h"
 #include "tensorflow_roi_pooling/cc/core/roi_core.h"
 
 namespace tf_roi::test {
@@ -32,19 +31,16 @@ inline std::vector<const char*> CpuPaths() {
 }
 
 inline TfRoiOptions Options(int32_t method, int32_t height, int32_t width) {
-  TfRoiOptions options{};
+  TfRoiOptions options = kDefaultOptions;
   options.method = method;
   options.output_height = height;
   options.output_width = width;
-  if (kMethods[method].has(Method::kVolume)) {
+  if (kMethods[method].axes == 3) {
     options.output_depth = 2;
     options.box_format = TF_ROI_XYZXYZ;
   }
-  options.spatial_scale = 1;
-  options.aligned = 1;
-  for (int map = 0; map < TF_ROI_MAX_MAPS; ++map)
-    options.strides[map] = 1 << map;
   options.canonical_size = 8;
+  options.canonical_level = 0;
   return options;
 }
 
@@ -60,7 +56,8 @@ struct Scene {
   std::vector<unsigned char> box_indices;
   std::vector<uint8_t> box_mask;
   std::vector<int32_t> levels;
-  std::vector<float> image_size;  // In place of levels.
+  std::vector<float> image_size = {600, 800};  // For a method that reads it.
+  bool narrow_winners = false;
   int32_t threads = 1;
   // What results hold before a pass.
   unsigned char poison = 0xa5;
@@ -88,92 +85,105 @@ struct Scene {
   }
 
   const Method& method() const { return kMethods[problem.options.method]; }
-  bool is(int32_t method) const { return problem.options.method == method; }
-  bool is_volume() const { return method().has(Method::kVolume); }
-  bool has_mode() const {
-    return is(TF_ROI_ALIGN) || is(TF_ROI_MULTILEVEL_ALIGN);
-  }
+
+  bool is_volume() const { return method().axes == 3; }
+
   bool is_maximum() const {
-    return is(TF_ROI_POOLING) || (has_mode() && problem.options.max_mode);
+    return method().always_maximum || problem.options.mode == TF_ROI_MAX;
   }
   bool is_crop() const { return method().grid == Grid::kPoints; }
   bool has_box_gradient() const {
-    return method().has(Method::kBoxGradients) && !is_maximum();
+    return method().options & option::kBoxGradients && !is_maximum();
   }
   size_t box_columns() const {
-    return 2 * method().axes() + is(TF_ROI_ALIGN_ROTATED) +
-           (problem.index_source == TF_ROI_INDEX_COLUMN);
+    return method().columns + (problem.index_source == TF_ROI_INDEX_COLUMN);
   }
   size_t num_boxes() const { return boxes.size() / box_columns(); }
   size_t output_size() const {
-    const bool sensitive = is(TF_ROI_PS_POOLING) || is(TF_ROI_PS_ALIGN);
     const int bins = (is_volume() ? problem.options.output_depth : 1) *
                      problem.options.output_height *
                      problem.options.output_width;
-    return num_boxes() * problem.channels * (sensitive ? 1 : bins);
+    return num_boxes() * problem.channels *
+           (method().position_sensitive ? 1 : bins);
   }
   size_t winner_bytes() const {
-    const bool narrow = problem.winner_type == TF_ROI_WINNERS_UINT16;
-    return is_maximum() ? output_size() * (narrow ? 2 : 4) : 0;
+    return is_maximum() ? output_size() * (narrow_winners ? 2 : 4) : 0;
   }
 
   // Each throws std::invalid_argument with the core's message.
   Tensor Forward(Winners* winners = nullptr) const {
     Tensor output = Poisoned<T>(output_size());
-    if (winners) *winners = Poisoned<unsigned char>(winner_bytes());
-    Run(tf_roi_forward, Pointers<const void>(maps).data(), output.data(),
-        winners && is_maximum() ? winners->data() : nullptr);
+    TfRoiTensors tensors = Reading(maps);
+    tensors.output = output.data();
+    if (winners) {
+      *winners = Poisoned<unsigned char>(winner_bytes());
+      tensors.output_winners = winners->data();
+    }
+    Run(Described(TF_ROI_FORWARD, winners != nullptr), tensors);
     return output;
   }
 
-  // A crop of the same maps as uint8.
-  std::vector<float> ForwardOfBytes() const {
-    Scene own = *this;
-    own.problem.dtype = TF_ROI_UINT8;
+  // The forward pass of the same values, held as bytes.
+  std::vector<float> ForwardOfBytes(TfRoiDtype dtype) const {
     std::vector<std::vector<uint8_t>> bytes;
     for (const Tensor& map : maps) bytes.emplace_back(map.begin(), map.end());
     std::vector<float> output = Poisoned<float>(output_size());
-    own.Run(tf_roi_forward, Pointers<const void>(bytes).data(), output.data(),
-            nullptr);
+    TfRoiTensors tensors = Reading(bytes);
+    tensors.output = output.data();
+    TfRoiProblem described = Described();
+    described.dtype = dtype;
+    Run(described, tensors);
     return output;
   }
 
   Tensor Select(const Winners& winners) const {
     Tensor output = Poisoned<T>(output_size());
-    Run(tf_roi_select, Pointers<const void>(maps).data(), winners.data(),
-        output.data());
+    TfRoiTensors tensors = Reading(maps);
+    tensors.winners = winners.data();
+    tensors.output = output.data();
+    Run(Described(TF_ROI_SELECT, true), tensors);
     return output;
   }
 
   std::vector<Tensor> Backward(const Tensor& upstream,
                                const Winners& winners) const {
     std::vector<Tensor> gradients;
-    for (const Tensor& map : maps) gradients.push_back(Poisoned<T>(map.size()));
-    Run(tf_roi_backward, upstream.data(), winners.data(),
-        Pointers<void>(gradients).data());
+    TfRoiTensors tensors = {{}, upstream.data(), winners.data()};
+    for (size_t map = 0; map < maps.size(); ++map) {
+      tensors.grad_maps[map] =
+          gradients.emplace_back(Poisoned<T>(maps[map].size())).data();
+    }
+    Run(Described(TF_ROI_BACKWARD, winners.size() == winner_bytes()), tensors);
     return gradients;
   }
 
   std::vector<float> BoxBackward(const Tensor& upstream) const {
     std::vector<float> gradient = Poisoned<float>(boxes.size());
-    Run(tf_roi_box_backward, Pointers<const void>(maps).data(), upstream.data(),
-        gradient.data());
+    TfRoiTensors tensors = Reading(maps);
+    tensors.grad_output = upstream.data();
+    tensors.grad_boxes = gradient.data();
+    Run(Described(TF_ROI_BOX_BACKWARD), tensors);
     return gradient;
   }
 
-  TfRoiProblem Described() const {
+  TfRoiProblem Described(TfRoiPass pass = TF_ROI_FORWARD,
+                         bool has_winners = false) const {
     TfRoiProblem described = problem;
+    described.pass = pass;
     described.num_boxes = num_boxes();
-    described.boxes = boxes.data();
-    described.box_indices = box_indices.data();
-    if (!box_mask.empty()) described.box_mask = box_mask.data();
     if (!levels.empty()) described.level_source = TF_ROI_LEVEL_INT32;
-    described.levels = levels.data();
-    if (!image_size.empty()) {
-      described.level_source = TF_ROI_LEVEL_BY_IMAGE_SIZE;
-      described.levels = image_size.data();
+    if (has_winners && is_maximum()) {
+      described.winner_type =
+          narrow_winners ? TF_ROI_WINNERS_UINT16 : TF_ROI_WINNERS_INT32;
     }
     return described;
+  }
+
+  TfRoiBoxes Boxes() const {
+    return {boxes.data(), box_indices.data(),
+            box_mask.empty() ? nullptr : box_mask.data(), levels.data(),
+            method().levels == Levels::kBySizeInImage ? image_size.data()
+                                                      : nullptr};
   }
 
  private:
@@ -184,21 +194,21 @@ struct Scene {
     return std::vector<Element>(size, element);
   }
 
-  template <class Void, class Tensors>
-  static std::vector<Void*> Pointers(Tensors& tensors) {
-    std::vector<Void*> pointers;
-    for (auto& tensor : tensors) pointers.push_back(tensor.data());
-    return pointers;
+  template <class Maps>
+  static TfRoiTensors Reading(const Maps& maps) {
+    TfRoiTensors tensors = {};
+    for (size_t map = 0; map < maps.size(); ++map)
+      tensors.maps[map] = maps[map].data();
+    return tensors;
   }
 
-  template <class Pass, class... Tensors>
-  void Run(Pass pass, Tensors... tensors) const {
-    const TfRoiProblem described = Described();
-    TfRoiDevice device{};
-    device.num_threads = threads;
-    device.parallel_for = ParallelFor;
+  void Run(const TfRoiProblem& described, const TfRoiTensors& tensors) const {
+    const TfRoiBoxes given = Boxes();
+    const TfRoiDevice device = {false, threads, ParallelFor};
+    TfRoiPlan plan;
     TfRoiError error;
-    if (pass(&described, &device, tensors..., &error) != TF_ROI_OK) {
+    if (tf_roi_plan(&described, &plan, &error) != TF_ROI_OK ||
+        tf_roi_run(&plan, &given, &tensors, &device, &error) != TF_ROI_OK) {
       throw std::invalid_argument(error.message);
     }
   }

@@ -36,7 +36,7 @@ TEST_P(Values, Align) {
   EXPECT_EQ(scene.BoxBackward({1, 1, 1, 1}), (Floats{0, 2, 16, 2, 16}));
   scene.problem.options.aligned = 0;
   EXPECT_EQ(scene.Forward(), (Floats{27, 29, 43, 45}));
-  scene.problem.options.max_mode = 1;
+  scene.problem.options.mode = TF_ROI_MAX;
   EXPECT_EQ(scene.Forward(), (Floats{31.5, 33.5, 47.5, 49.5}));
 }
 
@@ -75,9 +75,10 @@ TEST_P(Values, EachBorderOfTheCrops) {
   };
   const Floats normalized = {0, -0.5 / 7, 1.0 / 7, 7.5 / 7, 1.0 / 7};
   EXPECT_EQ(column(TF_ROI_CROP_AND_RESIZE, normalized), (Floats{101, 101}));
-  EXPECT_EQ(column(TF_ROI_OBJECT_DETECTION_ALIGN, normalized),
+  EXPECT_EQ(column(TF_ROI_OBJECT_DETECTION_MULTILEVEL_ALIGN, normalized),
             (Floats{51, 79}));
-  EXPECT_EQ(column(TF_ROI_MODEL_GARDEN_CROP, {0, -0.5, 1, 7.5, 1}),
+  EXPECT_EQ(column(TF_ROI_MODEL_GARDEN_MULTILEVEL_CROP_AND_RESIZE,
+                   {0, -4.5, 1, 11.5, 1}),
             (Floats{-3, 57}));
 }
 
@@ -113,6 +114,25 @@ TEST_P(Values, ABoxTakesTheMapOfItsSize) {
   scene.problem.options.sampling_ratio = 1;
   scene.boxes = {0, 0, 0, 15, 15, 0, 0, 0, 16, 16, 0, 0, 0, 64, 64};
   EXPECT_EQ(scene.Forward(), (Floats{0, 1, 2}));
+}
+
+// In an image of 448 x 448, a box of side 0.5 has the canonical size.
+TEST_P(Values, ANormalisedBoxTakesTheMapOfItsSizeInTheImage) {
+  Scene<float> scene(Options(TF_ROI_MATTERPORT_PYRAMID_ALIGN, 1, 1), 1, 8, 8, 1,
+                     4);
+  for (int map = 0; map < 4; ++map)
+    scene.maps[map].assign(scene.maps[map].size(), map);
+  scene.image_size = {448, 448};
+  for (float side : {0.17f, 0.18f, 0.35f, 0.36f, 0.7f, 0.71f})
+    scene.boxes.insert(scene.boxes.end(), {0, 0, 0, side, side});
+  EXPECT_EQ(scene.Forward(), (Floats{0, 1, 1, 2, 2, 3}));
+}
+
+TEST_P(Values, AMethodIgnoresTheOptionsThatItLacks) {
+  auto scene = Ramp(TF_ROI_PRECISE_POOLING, {0, 2, 2, 6, 6, 0, 20, 20, 30, 30});
+  scene.problem.options.sampling_ratio = 1;
+  scene.problem.options.extrapolation_value = 5;
+  EXPECT_EQ(scene.Forward(), (Floats{27, 29, 43, 45, 0, 0, 0, 0}));
 }
 
 TEST_P(Values, BadBoxesHarmNoOther) {

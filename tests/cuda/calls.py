@@ -52,7 +52,7 @@ class Call:
 
     @property
     def is_maximum(self):
-        return self.op == "roi_pooling" or self.kwargs.get("mode") == "max"
+        return core.methods.METHODS[self.op].always_maximum or self.kwargs.get("mode") == "max"
 
     @property
     def output_shape(self):
@@ -63,83 +63,62 @@ class Call:
     def forward(self, trains=False):
         """The output and, if it `trains` a maximum, the winners."""
         dtype = self.maps[0].dtype
-        output = self._result(self.output_shape, np.float32 if dtype == np.uint8 else dtype)
+        output = self._result(self.output_shape, np.float32 if dtype.itemsize == 1 else dtype)
         winner_type = np.uint16 if self.short_winners else np.int32
         keeps = trains and self.is_maximum
         winners = self._result(self.output_shape, winner_type) if keeps else None
-        self._run("forward", [Tensor(each, self.shift) for each in self.maps], output, winners)
+        maps = [Tensor(each, self.shift) for each in self.maps]
+        problem = self.problem(core.Pass.FORWARD, keeps)
+        self._run(problem, maps=maps, output=output, output_winners=winners)
         return output.read(), winners and winners.read()
 
     def backward(self, upstream, winners):
         gradients = [self._result(each.shape, each.dtype) for each in self.maps]
         saved = None if winners is None else Tensor(winners, self.shift)
-        self._run("backward", Tensor(upstream, self.shift), saved, gradients)
+        problem = self.problem(core.Pass.BACKWARD, self.is_maximum)
+        self._run(
+            problem, grad_output=Tensor(upstream, self.shift), winners=saved, grad_maps=gradients
+        )
         return [each.read() for each in gradients]
 
     def box_backward(self, upstream):
         gradient = self._result(self.boxes.shape, np.float32)
         maps = [Tensor(each, self.shift) for each in self.maps]
-        self._run("box_backward", maps, Tensor(upstream, self.shift), gradient)
+        problem = self.problem(core.Pass.BOX_BACKWARD)
+        self._run(problem, maps=maps, grad_output=Tensor(upstream, self.shift), grad_boxes=gradient)
         return gradient.read()
 
-    def problem(self, boxes_address=None):
-        keywords, (*_, depth, height, width, _) = self.kwargs, self.output_shape
-        batch, *_, channels = self.maps[0].shape
-        first_format = core.XYZXYZ if self.op.endswith("3d") else 0
-        options = core.Options(
-            method=core.METHODS.index(self.op),
-            output_depth=depth,
-            output_height=height,
-            output_width=width,
-            spatial_scale=keywords.get("spatial_scale", 1),
-            sampling_ratio=keywords.get("sampling_ratio", 0),
-            aligned=keywords.get("aligned", True),
-            max_mode=keywords.get("mode") == "max",
-            clockwise=keywords.get("clockwise", False),
-            strides=tuple(keywords.get("strides", ())),
-            canonical_size=keywords.get("canonical_size", 224),
-            canonical_level=keywords.get("canonical_level", 4),
-            box_format=first_format + (keywords.get("box_format") in ("yxyx", "zyxzyx")),
-            nearest=keywords.get("nearest", False),
-            extrapolation_value=keywords.get("extrapolation_value", 0),
-            align_corners=keywords.get("align_corners", False),
-            sample_offset=keywords.get("sample_offset", 0.5),
-            sampling_ratio_x=keywords.get("sampling_ratio_x", 0),
-        )
-        return core.Problem(
-            options=options,
-            dtype=core.DTYPES.index(self.maps[0].dtype.name),
-            winner_type=self.short_winners,
-            num_maps=len(self.maps),
-            batch=batch,
-            channels=channels,
-            depth=self.maps[0].shape[1],
-            heights=tuple(each.shape[-3] for each in self.maps),
-            widths=tuple(each.shape[-2] for each in self.maps),
+    def problem(self, pass_, has_winners=False):
+        keywords = {**self.kwargs, "output_size": self.output_shape[1:-1]}
+        winners = core.Winners.UINT16 if self.short_winners else core.Winners.INT32
+        return core.Problem.of(
+            core.Options.of(self.op, **keywords),
+            self.maps[0].dtype.name,
+            [each.shape for each in self.maps],
+            pass_=pass_,
+            level_source=self.levels is not None,
+            winner_type=winners if has_winners else core.Winners.NONE,
             num_boxes=len(self.boxes),
-            boxes=boxes_address,
         )
 
     def _result(self, shape, dtype):
         """Filled with a value that shows if it is left unwritten."""
         return Tensor(np.full(shape, 12345, dtype), self.shift)
 
-    def _run(self, name, *tensors):
-        boxes = Tensor(self.boxes)
-        problem = self.problem(boxes.address)
-        if self.levels is not None:
-            levels = Tensor(self.levels.astype(np.int32))
-            problem.level_source, problem.levels = 1, levels.address
+    def _run(self, problem, **tensors):
+        coordinates = Tensor(self.boxes)
+        levels = None if self.levels is None else Tensor(self.levels.astype(np.int32))
         size = core.load().workspace_bytes(problem)
         workspace = Tensor(np.full(size, 0xA5, np.uint8))
         device = core.Device(is_cuda=True, workspace=workspace.address, workspace_bytes=size)
-        addresses = [
-            [each.address for each in tensor]
+        addresses = {
+            name: tuple(each.address for each in tensor)
             if isinstance(tensor, list)
             else tensor and tensor.address
-            for tensor in tensors
-        ]
-        core.load().run(name, problem, device, *addresses)
+            for name, tensor in tensors.items()
+        }
+        boxes = core.Boxes(coordinates.address, levels=levels and levels.address)
+        core.load().run(problem, boxes, device, **addresses)
 
 
 def on_each_kernel(suffix, limits, function):

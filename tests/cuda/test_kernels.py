@@ -101,7 +101,7 @@ def test_a_skipped_kernel_leaves_the_call_to_the_next():
 def test_scratch_is_smaller_than_the_tensors(shape):
     call, upstream, _ = hard_calls.make("align", shape)
     tensors = sum(each.nbytes for each in (*call.maps, call.boxes, upstream))
-    assert core.load().workspace_bytes(call.problem()) < tensors
+    assert core.load().workspace_bytes(call.problem(core.Pass.BACKWARD)) < tensors
 
 
 # The most blocks on a multiprocessor, and the shared memory that CUDA adds to each.
@@ -124,6 +124,12 @@ def test_the_gradient_to_the_boxes_is_the_cpu_s(variant, shape):
     call, upstream, _ = hard_calls.make(variant, shape)
     upstream, *maps = (np.where(np.isfinite(a), a, np.ones_like(a)) for a in (upstream, *call.maps))
     call, expected = dataclasses.replace(call, maps=maps), np.empty_like(call.boxes)
-    addresses = [each.ctypes.data for each in maps], upstream.ctypes.data, expected.ctypes.data
-    core.load().run("box_backward", call.problem(call.boxes.ctypes.data), core.Device(), *addresses)
+    core.load().run(
+        call.problem(core.Pass.BOX_BACKWARD),
+        core.Boxes(call.boxes.ctypes.data),
+        core.Device(),
+        maps=tuple(each.ctypes.data for each in maps),
+        grad_output=upstream.ctypes.data,
+        grad_boxes=expected.ctypes.data,
+    )
     assert_close(call.box_backward(upstream), expected)

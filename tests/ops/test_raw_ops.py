@@ -53,7 +53,7 @@ BAD_CALLS = {
     "strides .* positive, got 0": (PYRAMID._replace(finest_stride=0), "extract", [MAP]),
     "must increase, .* got 2 after 3": (PYRAMID._replace(strides=(3, 2)), "extract", [MAP] * 2),
     "each of the 1 maps, got 2": (PYRAMID._replace(strides=(2, 3)), "extract", [MAP]),
-    "spatial_scale .* got -1": (ALIGN._replace(spatial_scale_x=-1.0), "extract", [MAP]),
+    "spatial_scale_x .* got -1": (ALIGN._replace(spatial_scale_x=-1.0), "extract", [MAP]),
     **{
         f"{method}: mode 'max' is not": (ALIGN_MAX._replace(method=method), "extract", [MAP])
         for method in ("roi_align_rotated", "ps_roi_pooling", "ps_roi_align")
@@ -64,7 +64,7 @@ BAD_CALLS = {
     "1 to 1 maps, got 2": (ALIGN, "extract", [MAP] * 2),
     "features must all have shape": (PYRAMID, "extract", [MAP, MAP[:1]]),
     "only a maximum has winners": (ALIGN, "extract_with_winners", [MAP], tf.int32),
-    "winners must be int32 or uint32": (ALIGN_MAX, "extract_with_winners", [MAP], tf.uint16),
+    "must have 32 bits, got uint16": (ALIGN_MAX, "extract_with_winners", [MAP], tf.uint16),
     "uint16 argmax": (POOLING, "extract_with_winners", [np.zeros((2, 256, 256, 1))], tf.uint16),
     "winners must have the output's shape": (POOLING, "select", [MAP], WINNERS[1:]),
     r"grad must have .* got \[11, 3, 2, 8\]": (ALIGN, "feature_grad", [SHAPE], GRAD[1:], []),
@@ -77,7 +77,7 @@ BAD_CALLS = {
         GRAD,
         [WINNERS[:, 1:]],
     ),
-    "winners must hold 1 tensor": (POOLING, "feature_grad", [SHAPE], GRAD, []),
+    "a maximum need its winners": (POOLING, "feature_grad", [SHAPE], GRAD, []),
     "at most 1 tensor, got 2": (POOLING, "feature_grad", [SHAPE], GRAD, [WINNERS] * 2),
     "has winners, got an average": (ALIGN, "feature_grad", [SHAPE], GRAD, [WINNERS]),
     "feature_shapes|features must have shape": (ALIGN, "feature_grad", [SHAPE[1:]], GRAD, []),

@@ -18,31 +18,11 @@ using SumOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class T>
 using OutputOf = std::conditional_t<std::is_same_v<T, uint8_t>, float, T>;
 
-enum class Pass { kForward, kSelect, kBackward, kBoxBackward };
-
-// One validated pass. It has something to write, and tensors that it does not
-// use are null.
-struct Call {
-  Pass pass;
+// A plan with its tensors. It has something to write.
+struct Job : TfRoiTensors {
   Plan plan;
-  int32_t dtype;
-  int32_t winner_type;
   TfRoiDevice device;
-  // The CUDA backend fills this in.
-  TfRoiGpuLimits gpu;
-
-  const void* maps[TF_ROI_MAX_MAPS];
-  const void* grad_output;
-  const void* winners;
-
-  void* output;
-  void* output_winners;
-  void* grad_maps[TF_ROI_MAX_MAPS];
-  float* grad_boxes;
-
-  TF_ROI_SHARED bool narrow_winners() const {
-    return winner_type == TF_ROI_WINNERS_UINT16;
-  }
+  TfRoiGpuLimits gpu;  // The CUDA backend fills this in.
 };
 
 inline int32_t ElementBytes(int32_t dtype) {
@@ -75,15 +55,15 @@ auto ForDtype(int32_t dtype, Run run) {
 }
 
 namespace cpu {
-int Run(const Call& call, const Reporter& reporter);
+int Run(const Job& job, const Reporter& reporter);
 const char* IsaName();
 int SetIsa(const char* name, const Reporter& reporter);
 }  // namespace cpu
 
 // Defined only in a build with CUDA.
 namespace cuda {
-int Run(const Call& call, const Reporter& reporter);
-int64_t WorkspaceBytes(const Plan& plan, int32_t dtype);
+int Run(const Job& job, const Reporter& reporter);
+int64_t WorkspaceBytes(const Plan& plan);
 int Version();
 int64_t LaunchCount();
 }  // namespace cuda

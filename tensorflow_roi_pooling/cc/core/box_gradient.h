@@ -2,13 +2,12 @@
 // alike.
 //
 // A sample moves with the two corners in proportion to its place between them.
-// The number of samples and the choice of map are constants, and a sample that
-// is clamped to the map's border has no slope along that axis.
+// The number of samples and the choice of map are constants.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_BOX_GRADIENT_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_BOX_GRADIENT_H_
 
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 
 namespace tf_roi {
 
@@ -21,60 +20,6 @@ struct AxisGradient {
 template <class Sum>
 struct BoxGradient {
   AxisGradient<Sum> y, x, z;
-};
-
-// The two cells whose difference is a point's slope along one axis. They are
-// the same where it has none, and on Border::kFade one may be off the map. A
-// nearest point has the slope of a bilinear one, as in TensorFlow.
-struct Slope {
-  bool inside;
-  int32_t low, high;
-  float fraction;  // The weight of `high`.
-  float place;     // From 0 at the box's first corner to 1 at its last.
-
-  TF_ROI_SHARED Slope(const PointRule& rule, const Axis& axis, int32_t bin,
-                      int32_t bins, int32_t sample) {
-    const float position =
-        SamplePosition(axis, bin, static_cast<float>(sample), Grid::kPoints);
-    const float size = static_cast<float>(axis.size);
-    const float clamped = ClampToMap(position, axis.size);
-    low = static_cast<int32_t>(clamped);
-    if (rule.border == Border::kCut) {
-      inside = position == clamped;
-      high = low + (clamped > static_cast<float>(low));
-    } else if (rule.border == Border::kFade) {
-      inside = position >= -1.0f && position < size;
-      low -= position < 0;
-      high = low + 1;
-    } else {
-      inside = true;
-      high = Min(low + 1, axis.size - 1);
-    }
-    fraction = high > low ? position - static_cast<float>(low) : 0.0f;
-    const float index = static_cast<float>(bin) * axis.samples + sample;
-    const float points = static_cast<float>(bins) * axis.samples;
-    place = !rule.align_corners ? (index + rule.sample_offset) / points
-            : points > 1        ? index / (points - 1)
-                                : 0.5f;
-  }
-
-  // The same for a sample of Grid::kSamples.
-  TF_ROI_SHARED Slope(const Axis& axis, int32_t bin, int32_t bins,
-                      int32_t sample) {
-    const float position =
-        SamplePosition(axis, bin, static_cast<float>(sample));
-    const Point point = Locate(position, axis.size);
-    inside = point.inside();
-    low = point.cell;
-    high = low + (position >= 0 && low < axis.size - 1);
-    fraction = point.fraction;
-    place = (bin + (sample + 0.5f) / axis.samples) / bins;
-  }
-
-  template <class Sum>
-  TF_ROI_SHARED Sum Blend(Sum at_low, Sum at_high) const {
-    return fraction == 0 ? at_low : at_low + fraction * (at_high - at_low);
-  }
 };
 
 // Adds one point's gradient along `axis`, from its differences along that axis
@@ -97,7 +42,9 @@ TF_ROI_SHARED void AddPointGradient(const Plan& plan, const Box& box,
   const auto at = [&](int32_t row, int32_t column) -> Sum {
     const Rect map = {{0, box.y.size}, {0, box.x.size}};
     if (map.y.Contains(row) && map.x.Contains(column)) return dot(row, column);
-    return Extrapolates(plan) ? plan.points.extrapolation_value * total() : 0;
+    return point_grid::Extrapolates(plan)
+               ? plan.points.extrapolation_value * total()
+               : 0;
   };
   const Sum top_left = at(y.low, x.low), top_right = at(y.low, x.high);
   const Sum bottom_left = at(y.high, x.low), bottom_right = at(y.high, x.high);
@@ -114,28 +61,32 @@ TF_ROI_SHARED void AddPointsGradient(const Plan& plan, const Box& box,
                                      BoxGradient<Sum>* gradient) {
   TF_ROI_NO_UNROLL
   for (int32_t down = 0; down < box.y.samples; ++down) {
-    const Slope y(plan.points, box.y, i, plan.bins_y, down);
+    const Slope y =
+        point_grid::SlopeOf(plan.points, box.y, i, plan.bins_y, down);
     TF_ROI_NO_UNROLL
     for (int32_t across = 0; y.inside && across < box.x.samples; ++across) {
-      const Slope x(plan.points, box.x, j, plan.bins_x, across);
+      const Slope x =
+          point_grid::SlopeOf(plan.points, box.x, j, plan.bins_x, across);
       if (x.inside) AddPointGradient(plan, box, y, x, dot, total, gradient);
     }
   }
 }
 
-// The same in a volume, where a sample lies between two slices.
+// Adds the gradient of a volume's bin, whose samples lie between two planes.
 template <class Sum, class Dot>
 TF_ROI_SHARED void AddVolumeGradient(const Plan& plan, Grid grid,
                                      const Box& box, int32_t i, int32_t j,
                                      Dot dot, BoxGradient<Sum>* gradient) {
   const auto for_each = [&](const Axis& axis, int32_t bin, int32_t bins,
                             auto visit) {
-    const Range window = SampleWindow(plan, axis, bin, Range{0, axis.size});
+    const Range window =
+        sample_grid::Window(plan, axis, bin, Range{0, axis.size});
     TF_ROI_NO_UNROLL
     for (int32_t sample = window.begin; sample < window.end; ++sample) {
-      const Slope slope = grid == Grid::kPoints
-                              ? Slope(plan.points, axis, bin, bins, sample)
-                              : Slope(axis, bin, bins, sample);
+      const Slope slope =
+          grid == Grid::kPoints
+              ? point_grid::SlopeOf(plan.points, axis, bin, bins, sample)
+              : sample_grid::SlopeOf(axis, bin, bins, sample);
       if (slope.inside) visit(slope);
     }
   };
@@ -171,62 +122,35 @@ TF_ROI_SHARED void AddVolumeGradient(const Plan& plan, Grid grid,
   });
 }
 
-// Calls visit(cell, share, place) for each part of a bin that has the slope
-// from `cell` to the next: its share of the bin, and its place from 0 to 1
-// along the box. With Grid::kAreas one of the two may be off the map.
-template <class Sum, class Visit>
-TF_ROI_SHARED void ForEachSlope(const Plan& plan, Grid grid, const Axis& axis,
-                                int32_t bin, int32_t bins, Visit visit) {
-  if (axis.samples == 0) return;
-  if (grid == Grid::kAreas) {
-    const Interval ends = SampleExtent(grid, axis, {bin, bin + 1});
-    const Area<Sum> area(ends.low, ends.high);
-    const Range cells = CellsUnder(ends, axis.size);
-    TF_ROI_NO_UNROLL
-    for (int32_t cell = cells.begin - 1; cell < cells.end; ++cell) {
-      const auto piece = area.After(cell);
-      if (piece.share != 0)
-        visit(cell, piece.share, (bin + piece.along) / bins);
-    }
-    return;
-  }
-  const Range window = SampleWindow(plan, axis, bin, Range{0, axis.size});
-  const Sum share = Sum{1} / axis.samples;
-  TF_ROI_NO_UNROLL
-  for (int32_t sample = window.begin; sample < window.end; ++sample) {
-    const float position =
-        SamplePosition(axis, bin, static_cast<float>(sample));
-    if (position >= 0 && position < static_cast<float>(axis.size - 1)) {
-      visit(static_cast<int32_t>(position), share,
-            (bin + (sample + Sum{0.5}) * share) / bins);
-    }
-  }
-}
-
 // Adds one bin's gradient along `axis`. line(cell) is the upstream gradient
 // times what the bin would be if it read only that cell on this axis.
 template <class Sum, class Line>
 TF_ROI_SHARED void AddAxisGradient(const Plan& plan, Grid grid,
                                    const Axis& axis, int32_t bin, int32_t bins,
                                    Line line, AxisGradient<Sum>* gradient) {
+  if (axis.samples == 0) return;
   const auto at = [&](int32_t cell) -> Sum {
     return grid != Grid::kAreas || Range{0, axis.size}.Contains(cell)
                ? line(cell)
                : 0;
   };
-  int32_t last = -3;  // `near` is its line, and `far` the one after.
-  Sum near = 0, far = 0;
-  ForEachSlope<Sum>(plan, grid, axis, bin, bins,
-                    [&](int32_t cell, Sum share, Sum place) {
-                      if (cell != last) {
-                        near = cell == last + 1 ? far : at(cell);
-                        far = at(cell + 1);
-                        last = cell;
-                      }
-                      const Sum slope = (far - near) * share;
-                      gradient->start += slope;
-                      gradient->length += slope * place;
-                    });
+  int32_t last = -3;
+  Sum near = 0, far = 0;  // The lines of `last` and of the cell after it.
+  const auto add = [&](int32_t cell, Sum share, Sum place) {
+    if (cell != last) {
+      near = cell == last + 1 ? far : at(cell);
+      far = at(cell + 1);
+      last = cell;
+    }
+    const Sum slope = (far - near) * share;
+    gradient->start += slope;
+    gradient->length += slope * place;
+  };
+  if (grid == Grid::kAreas) {
+    area_grid::ForEachSlope<Sum>(axis, bin, bins, add);
+  } else {
+    sample_grid::ForEachSlope<Sum>(plan, axis, bin, bins, add);
+  }
 }
 
 // The sum of value(cell) over a bin's cells along one axis, by their weights.
@@ -271,7 +195,7 @@ TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, bool volume, int32_t row,
                                     float* grad_boxes) {
   float* out = grad_boxes + int64_t{row} * plan.box_columns;
   if (plan.index_source == TF_ROI_INDEX_COLUMN) *out++ = 0;
-  const float* given = Coordinates(plan, Grid::kSamples, volume, row);
+  const float* given = Coordinates(plan, row, volume ? 6 : 4);
   const Columns columns(plan, volume);
   // Writes the two numbers of the axis that starts in `column`.
   const auto store = [&](int32_t column, float scale,
@@ -288,14 +212,14 @@ TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, bool volume, int32_t row,
     const Sum both = axis.start * scale;
     const Sum far = stretched ? Sum{0} : axis.length * scale;
     const Sum near = both - far;
-    out[column] = static_cast<float>(
-        plan.box_layout == BoxLayout::kCorners ? near : both);
+    out[column] =
+        static_cast<float>(plan.box_layout == Layout::kCorners ? near : both);
     out[other] = static_cast<float>(
-        plan.box_layout == BoxLayout::kCenterAndSize ? (far - near) / 2 : far);
+        plan.box_layout == Layout::kCenterAndSize ? (far - near) / 2 : far);
   };
   const Scale scale = plan.scales[box.map];
-  store(columns.plane + plan.y_first, scale.x, gradient.x);
-  store(columns.plane + !plan.y_first, scale.y, gradient.y);
+  store(columns.yx + plan.y_first, scale.x, gradient.x);
+  store(columns.yx + !plan.y_first, scale.y, gradient.y);
   if (volume) store(columns.z, plan.scale_z, gradient.z);
 }
 

@@ -4,8 +4,10 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_STATUS_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_STATUS_H_
 
+#include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
+#include <iterator>
 
 #include "tensorflow_roi_pooling/cc/core/roi_core.h"
 
@@ -15,6 +17,9 @@ namespace tf_roi {
 class Reporter {
  public:
   Reporter(const char* op, TfRoiError* error) : op_(op), error_(error) {}
+  Reporter(uint32_t method, TfRoiError* error)
+      : Reporter(method < std::size(kMethods) ? kMethodNames[method] : "RoI op",
+                 error) {}
 
   // Returns `code`.
   __attribute__((format(printf, 3, 4))) int Fail(int code, const char* format,
@@ -47,5 +52,10 @@ class Reporter {
     if (!(condition))                                               \
       return (reporter).Fail(TF_ROI_INVALID_ARGUMENT, __VA_ARGS__); \
   } while (false)
+
+#define TF_ROI_REQUIRE_RANGE(reporter, name, value, low, high)               \
+  TF_ROI_REQUIRE(reporter, (value) >= (low) && (value) <= (high),            \
+                 "%s must be from %" PRId64 " to %" PRId64 ", got %" PRId64, \
+                 name, int64_t(low), int64_t(high), int64_t(value))
 
 #endif  // TENSORFLOW_ROI_POOLING_CC_CORE_STATUS_H_

@@ -1,5 +1,5 @@
-// Runs a checked call on the core. TensorFlow's kernels and XLA's handlers, on
-// CPU and GPU, differ only in where they get their memory and their device.
+// Runs a plan on the core. TensorFlow's kernels and XLA's handlers, on CPU and
+// GPU, differ only in where they get their memory and their device.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_KERNELS_ROI_FUNCTOR_H_
 #define TENSORFLOW_ROI_POOLING_CC_KERNELS_ROI_FUNCTOR_H_
@@ -10,51 +10,36 @@
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow_op_kit/cc/call.h"
-#include "tensorflow_roi_pooling/cc/core/roi_core.h"
 #include "tensorflow_roi_pooling/cc/ops/roi_shapes.h"
-#include "tensorflow_roi_pooling/cc/ops/roi_signature.h"
 
 namespace tf_roi::binding {
 
-// Gives a kernel's constructor its pass, which a registration cannot.
-template <typename Kernel, Pass kPass>
-class WithPass : public Kernel {
+// Tells a kernel's constructor its op, which a registration cannot.
+template <typename Kernel, RawOp kOp>
+class WithOp : public Kernel {
  public:
-  explicit WithPass(tensorflow::OpKernelConstruction* context)
-      : Kernel(context, kPass) {}
+  explicit WithOp(tensorflow::OpKernelConstruction* context)
+      : Kernel(context, kOp) {}
 };
 
-// The problem, with the boxes of `call` and what goes with them.
-inline TfRoiProblem WithBoxes(const Signature& signature, const Plan& plan,
-                              const op_kit::Call& call) {
-  TfRoiProblem problem = plan.problem;
-  problem.boxes =
-      static_cast<const float*>(call.inputs[signature.boxes_input()].data);
-  if (signature.has_indices()) {
-    problem.box_indices = call.inputs[signature.indices_input()].data;
-  }
-  if (signature.has_mask()) {
-    problem.box_mask =
-        static_cast<const uint8_t*>(call.inputs[signature.mask_input()].data);
-  }
-  if (signature.has_levels()) {
-    problem.levels = call.inputs[signature.levels_input()].data;
-  } else if (signature.has_meta() && problem.num_boxes > 0) {
-    problem.levels =
-        static_cast<const float*>(call.inputs[signature.meta_input()].data) +
-        kMetaHeightColumn;
-  }
-  return problem;
+// Null if the node has no such input.
+template <typename T = void>
+const T* DataOf(const Signature& signature, const op_kit::Call& call,
+                Input input) {
+  if (!signature.has(input)) return nullptr;
+  return static_cast<const T*>(call.inputs[signature.position(input)].data);
 }
 
-// The scratch memory that the call needs on a GPU.
-inline int64_t WorkspaceBytes(const Signature& signature, const Plan& plan) {
-  return signature.pass == Pass::kFeatureGrad
-             ? tf_roi_workspace_bytes(&plan.problem)
-             : 0;
+inline TfRoiBoxes BoxesOf(const Signature& signature,
+                          const op_kit::Call& call) {
+  const float* meta = DataOf<float>(signature, call, kMeta);
+  return {
+      DataOf<float>(signature, call, kBoxes), DataOf(signature, call, kIndices),
+      DataOf<uint8_t>(signature, call, kMask), DataOf(signature, call, kLevels),
+      meta ? meta + kMetaHeightColumn : nullptr};
 }
 
-inline absl::Status RunPass(const Signature& signature, const Plan& plan,
+inline absl::Status RunPlan(const Signature& signature, const TfRoiPlan& plan,
                             const op_kit::Call& call) {
   // As the pool's threads do, so that it never matters which thread ran a task.
   const tensorflow::port::ScopedFlushDenormal flush_denormals;
@@ -62,41 +47,26 @@ inline absl::Status RunPass(const Signature& signature, const Plan& plan,
   const TfRoiDevice device = {
       where.is_cuda, where.num_threads, where.parallel_for, where.pool,
       where.stream,  call.scratch,      call.scratch_bytes};
-  const TfRoiProblem problem = WithBoxes(signature, plan, call);
-  const void* maps[TF_ROI_MAX_MAPS] = {};
-  for (int m = 0; m < signature.num_maps; ++m) maps[m] = call.inputs[m].data;
-  void* outputs[TF_ROI_MAX_MAPS] = {};
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    outputs[i] = call.outputs[i].data;
+  const TfRoiBoxes boxes = BoxesOf(signature, call);
+  TfRoiTensors tensors = {};
+  tensors.grad_output = DataOf(signature, call, kGrad);
+  tensors.winners = DataOf(signature, call, kWinners);
+  for (int m = 0; m < signature.num_maps(); ++m) {
+    if (signature.op == RawOp::kFeatureGrad) {
+      tensors.grad_maps[m] = call.outputs[m].data;
+    } else {
+      tensors.maps[m] = call.inputs[m].data;
+    }
   }
-  const void* grad = signature.reads_grad()
-                         ? call.inputs[signature.grad_input()].data
-                         : nullptr;
-  const void* winners = signature.reads_winners()
-                            ? call.inputs[signature.winners_input()].data
-                            : nullptr;
+  if (signature.op == RawOp::kBoxGrad) {
+    tensors.grad_boxes = static_cast<float*>(call.outputs[0].data);
+  } else if (signature.op != RawOp::kFeatureGrad) {
+    tensors.output = call.outputs[0].data;
+    if (call.outputs.size() > 1) tensors.output_winners = call.outputs[1].data;
+  }
   TfRoiError error;
-  int code = TF_ROI_OK;
-  switch (signature.pass) {
-    case Pass::kExtract:
-    case Pass::kCrop:
-    case Pass::kExtractWithWinners:
-      code = tf_roi_forward(&problem, &device, maps, outputs[0], outputs[1],
-                            &error);
-      break;
-    case Pass::kSelect:
-      code =
-          tf_roi_select(&problem, &device, maps, winners, outputs[0], &error);
-      break;
-    case Pass::kFeatureGrad:
-      code = tf_roi_backward(&problem, &device, grad, winners, outputs, &error);
-      break;
-    case Pass::kBoxGrad:
-      code = tf_roi_box_backward(&problem, &device, maps, grad,
-                                 static_cast<float*>(outputs[0]), &error);
-      break;
-  }
-  return CoreStatus(code, error);
+  return CoreStatus(tf_roi_run(&plan, &boxes, &tensors, &device, &error),
+                    error);
 }
 
 }  // namespace tf_roi::binding

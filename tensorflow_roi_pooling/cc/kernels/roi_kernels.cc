@@ -31,9 +31,9 @@ absl::Status CopyInputToHost(OpKernelContext* context, int index,
 
 class RoiKernel : public tensorflow::OpKernel {
  public:
-  RoiKernel(tensorflow::OpKernelConstruction* context, Pass pass)
+  RoiKernel(tensorflow::OpKernelConstruction* context, RawOp op)
       : OpKernel(context) {
-    OP_REQUIRES_OK(context, ReadSignature(context, pass, &signature_));
+    OP_REQUIRES_OK(context, ReadSignature(context, op, &signature_));
     if (context->HasAttr("validate_boxes")) {
       OP_REQUIRES_OK(context,
                      context->GetAttr("validate_boxes", &validate_boxes_));
@@ -45,26 +45,26 @@ class RoiKernel : public tensorflow::OpKernel {
     op_kit::Call call;
     call.device = op_kit::DeviceOf(context);
     OP_REQUIRES_OK(context, ReadInputs(context, &shapes, &call));
-    Plan plan;
-    OP_REQUIRES_OK(context, MakePlan(signature_, shapes, &plan));
+    TfRoiPlan plan;
+    Shapes outputs;
+    OP_REQUIRES_OK(context, PlanNode(signature_, shapes, &plan, &outputs));
     if (!call.device.is_cuda) {
       OP_REQUIRES_OK(context, CheckBoxes(plan, call));
     } else if (validate_boxes_) {
       OP_REQUIRES_OK(context, CheckBoxesOnGpu(context, plan, call));
     }
 
-    for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
       Tensor* output = nullptr;
       OP_REQUIRES_OK(context, context->allocate_output(
-                                  i, TensorShape(*plan.outputs[i]), &output));
-      call.outputs.push_back(
-          {output->dtype(), *plan.outputs[i], output->data()});
+                                  i, TensorShape(*outputs[i]), &output));
+      call.outputs.push_back({output->dtype(), *outputs[i], output->data()});
     }
     // Freeing it before the kernels end is safe: the GPU's allocator hands
     // memory out again only to later work on the same stream.
     Tensor workspace;
     const int64_t bytes =
-        call.device.is_cuda ? WorkspaceBytes(signature_, plan) : 0;
+        call.device.is_cuda ? tf_roi_workspace_bytes(&plan) : 0;
     if (bytes > 0) {
       OP_REQUIRES_OK(context,
                      context->allocate_temp(tensorflow::DT_UINT8,
@@ -72,7 +72,7 @@ class RoiKernel : public tensorflow::OpKernel {
       call.scratch = workspace.data();
       call.scratch_bytes = bytes;
     }
-    OP_REQUIRES_OK(context, RunPass(signature_, plan, call));
+    OP_REQUIRES_OK(context, RunPlan(signature_, plan, call));
   }
 
  private:
@@ -83,29 +83,31 @@ class RoiKernel : public tensorflow::OpKernel {
       const auto sizes = input.shape().dim_sizes();
       Dims dims(sizes.begin(), sizes.end());
       call->inputs.push_back({input.dtype(), dims, input.data()});
-      if (signature_.is_shape_input(i)) {
-        TF_RETURN_IF_ERROR(CheckShapeInput(signature_, dims));
+      if (signature_.holds_sizes(i)) {
+        TF_RETURN_IF_ERROR(CheckShapeOfSizes(signature_, dims));
         // Not vec<int32_t>(), which aborts on an unaligned tensor.
         const auto* values = static_cast<const int32_t*>(input.data());
         dims.assign(values, values + input.NumElements());
+        TF_RETURN_IF_ERROR(CheckSizes(signature_, dims));
       }
       shapes->push_back(std::move(dims));
     }
     return absl::OkStatus();
   }
 
-  absl::Status CheckBoxes(const Plan& plan, const op_kit::Call& on_host) const {
-    const TfRoiProblem problem = WithBoxes(signature_, plan, on_host);
+  absl::Status CheckBoxes(const TfRoiPlan& plan,
+                          const op_kit::Call& on_host) const {
+    const TfRoiBoxes boxes = BoxesOf(signature_, on_host);
     TfRoiError error;
-    return CoreStatus(tf_roi_check_boxes(&problem, validate_boxes_, &error),
-                      error);
+    return CoreStatus(
+        tf_roi_check_boxes(&plan, &boxes, validate_boxes_, &error), error);
   }
 
-  absl::Status CheckBoxesOnGpu(OpKernelContext* context, const Plan& plan,
+  absl::Status CheckBoxesOnGpu(OpKernelContext* context, const TfRoiPlan& plan,
                                op_kit::Call call) const {
-    Tensor copies[4];  // The boxes, then any indices, mask and levels.
-    for (int i = 0, input = signature_.boxes_input();
-         input < signature_.meta_input(); ++i, ++input) {
+    Tensor copies[kMeta];  // One for each Input that is per box.
+    for (int i = 0, input = signature_.position(kBoxes);
+         signature_.is_per_box(input); ++i, ++input) {
       TF_RETURN_IF_ERROR(CopyInputToHost(context, input, &copies[i]));
       call.inputs[input].data = copies[i].data();
     }
@@ -116,28 +118,28 @@ class RoiKernel : public tensorflow::OpKernel {
   bool validate_boxes_ = false;
 };
 
-template <Pass kPass>
-using KernelFor = WithPass<RoiKernel, kPass>;
+template <RawOp kOp>
+using KernelFor = WithOp<RoiKernel, kOp>;
 
-TF_OP_KIT_REGISTER_KERNEL("TfRoiExtract", KernelFor<Pass::kExtract>);
+TF_OP_KIT_REGISTER_KERNEL("TfRoiExtract", KernelFor<RawOp::kExtract>);
 TF_OP_KIT_REGISTER_KERNEL("TfRoiExtractWithWinners",
-                          KernelFor<Pass::kExtractWithWinners>);
-TF_OP_KIT_REGISTER_KERNEL("TfRoiSelect", KernelFor<Pass::kSelect>);
-TF_OP_KIT_REGISTER_KERNEL("TfRoiBoxGrad", KernelFor<Pass::kBoxGrad>);
+                          KernelFor<RawOp::kExtractWithWinners>);
+TF_OP_KIT_REGISTER_KERNEL("TfRoiSelect", KernelFor<RawOp::kSelect>);
+TF_OP_KIT_REGISTER_KERNEL("TfRoiBoxGrad", KernelFor<RawOp::kBoxGrad>);
 
 REGISTER_KERNEL_BUILDER(Name("TfRoiFeatureGrad").Device("CPU"),
-                        KernelFor<Pass::kFeatureGrad>);
+                        KernelFor<RawOp::kFeatureGrad>);
 REGISTER_KERNEL_BUILDER(Name("TfRoiCrop").Device("CPU"),
-                        KernelFor<Pass::kCrop>);
+                        KernelFor<RawOp::kCrop>);
 #if TF_OP_KIT_CUDA
 REGISTER_KERNEL_BUILDER(Name("TfRoiCrop")
                             .Device(op_kit::IfGpuIsServed("GPU"))
                             .HostMemory("output_size"),
-                        KernelFor<Pass::kCrop>);
+                        KernelFor<RawOp::kCrop>);
 REGISTER_KERNEL_BUILDER(Name("TfRoiFeatureGrad")
                             .Device(op_kit::IfGpuIsServed("GPU"))
                             .HostMemory("feature_shapes"),
-                        KernelFor<Pass::kFeatureGrad>);
+                        KernelFor<RawOp::kFeatureGrad>);
 #endif
 
 }  // namespace

@@ -33,31 +33,31 @@ ShapeHandle ToHandle(InferenceContext* c, const std::optional<Dims>& shape) {
   return c->MakeShape(dims);
 }
 
-template <Pass kPass>
+template <RawOp kOp>
 absl::Status ShapeFunction(InferenceContext* c) {
   Signature signature;
-  TF_RETURN_IF_ERROR(ReadSignature(c, kPass, &signature));
+  TF_RETURN_IF_ERROR(ReadSignature(c, kOp, &signature));
   Shapes inputs;
   for (int i = 0; i < signature.num_inputs(); ++i) {
     ShapeHandle shape = c->input(i);
-    if (signature.is_shape_input(i)) {
+    if (signature.holds_sizes(i)) {
       TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(i, &shape));
     }
     inputs.push_back(FromHandle(c, shape));
   }
+  TfRoiPlan plan;
   Shapes outputs;
-  TF_RETURN_IF_ERROR(InferShapes(signature, inputs, &outputs));
+  TF_RETURN_IF_ERROR(PlanNode(signature, inputs, &plan, &outputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
     c->set_output(i, ToHandle(c, outputs[i]));
   }
   return absl::OkStatus();
 }
 
-// From `method` on, the attributes are the fields of RoiSpec in python/spec.py.
-// Only the gradient functions read `box_gradients`. An optional input is a list
-// of at most one tensor, so a graph from before it was added still loads.
-// `image_meta` is matterport's, and brings its rule for levels.
-#define TF_ROI_REGISTER_OP(name, pass, first_input)    \
+// Only the gradient functions read the option `box_gradients`. An optional
+// input is a list of at most one tensor, so a graph from before it was added
+// still loads.
+#define TF_ROI_REGISTER_OP(name, op, first_input)      \
   REGISTER_OP(name)                                    \
       .Input(first_input)                              \
       .Input("boxes: float")                           \
@@ -71,39 +71,17 @@ absl::Status ShapeFunction(InferenceContext* c) {
       .Attr("Tmask: list({bool}) >= 0 = []")           \
       .Attr("Tlevels: list({int32, int64}) >= 0 = []") \
       .Attr("Tmeta: list({float}) >= 0 = []")          \
-      .Attr("method: string")                          \
-      .Attr("output_height: int")                      \
-      .Attr("output_width: int")                       \
-      .Attr("box_format: string = 'xyxy'")             \
-      .Attr("spatial_scale: float = 1.0")              \
-      .Attr("sampling_ratio: int = 0")                 \
-      .Attr("aligned: bool = true")                    \
-      .Attr("mode: string = 'avg'")                    \
-      .Attr("clockwise: bool = false")                 \
-      .Attr("finest_stride: int = 1")                  \
-      .Attr("canonical_size: float = 224.0")           \
-      .Attr("canonical_level: int = 4")                \
-      .Attr("box_gradients: bool = false")             \
-      .Attr("spatial_scale_x: float = 0.0")            \
-      .Attr("strides: list(float) = []")               \
-      .Attr("nearest: bool = false")                   \
-      .Attr("extrapolation_value: float = 0.0")        \
-      .Attr("align_corners: bool = false")             \
-      .Attr("sample_offset: float = 0.5")              \
-      .Attr("sampling_ratio_x: int = 0")               \
-      .Attr("output_depth: int = 0")                   \
-      .Attr("spatial_scale_z: float = 0.0")            \
-      .SetShapeFn(ShapeFunction<pass>)
+          TF_ROI_OPTION_ATTRIBUTES.SetShapeFn(ShapeFunction<op>)
 
 // The forward pass.
-TF_ROI_REGISTER_OP("TfRoiExtract", Pass::kExtract, "features: N * T")
+TF_ROI_REGISTER_OP("TfRoiExtract", RawOp::kExtract, "features: N * T")
     .Output("output: T")
     .Attr("validate_boxes: bool = false");
 
-// The forward pass of a crop, if its maps are uint8 or its size is an input.
-// The attributes of the size are then 0, in the gradients too, which read it
-// off `grad`.
-TF_ROI_REGISTER_OP("TfRoiCrop", Pass::kCrop, "features: N * Tfeatures")
+// The forward pass, if the maps are bytes or the output's size is an input. The
+// attributes of such a size are 0, in the gradients too, which read it off
+// `grad`.
+TF_ROI_REGISTER_OP("TfRoiCrop", RawOp::kCrop, "features: N * Tfeatures")
     .Input("output_size: Tsize")
     .Output("output: T")
     .Attr("Tfeatures: {uint8, half, bfloat16, float, double}")
@@ -112,7 +90,7 @@ TF_ROI_REGISTER_OP("TfRoiCrop", Pass::kCrop, "features: N * Tfeatures")
 
 // The forward pass of a maximum, and what each output chose. uint32 winners
 // have the bits of int32 ones, but TensorFlow never moves them to host memory.
-TF_ROI_REGISTER_OP("TfRoiExtractWithWinners", Pass::kExtractWithWinners,
+TF_ROI_REGISTER_OP("TfRoiExtractWithWinners", RawOp::kExtractWithWinners,
                    "features: N * T")
     .Output("output: T")
     .Output("winners: Twinners")
@@ -120,13 +98,13 @@ TF_ROI_REGISTER_OP("TfRoiExtractWithWinners", Pass::kExtractWithWinners,
     .Attr("validate_boxes: bool = false");
 
 // The forward pass of a maximum with its winners given.
-TF_ROI_REGISTER_OP("TfRoiSelect", Pass::kSelect, "features: N * T")
+TF_ROI_REGISTER_OP("TfRoiSelect", RawOp::kSelect, "features: N * T")
     .Input("winners: Twinners")
     .Output("output: T")
     .Attr("Twinners: {int32, uint16, uint32}");
 
 // The gradient to the maps. `winners` has one tensor for a maximum, else none.
-TF_ROI_REGISTER_OP("TfRoiFeatureGrad", Pass::kFeatureGrad,
+TF_ROI_REGISTER_OP("TfRoiFeatureGrad", RawOp::kFeatureGrad,
                    "feature_shapes: N * int32")
     .Input("grad: T")
     .Input("winners: Twinners")
@@ -134,7 +112,7 @@ TF_ROI_REGISTER_OP("TfRoiFeatureGrad", Pass::kFeatureGrad,
     .Attr("Twinners: list({int32, uint16, uint32}) >= 0");
 
 // The gradient to the boxes.
-TF_ROI_REGISTER_OP("TfRoiBoxGrad", Pass::kBoxGrad, "features: N * T")
+TF_ROI_REGISTER_OP("TfRoiBoxGrad", RawOp::kBoxGrad, "features: N * T")
     .Input("grad: T")
     .Output("grad_boxes: float");
 

@@ -35,9 +35,9 @@ absl::Status CheckMaps(const Signature& signature, const Shapes& inputs,
                        Shapes* maps) {
   int64_t batch = kUnknown;
   int64_t channels = kUnknown;
-  const size_t rank = signature.axes() + 2;
+  const size_t rank = signature.method().axes + 2;
   const char* sides = rank == 5 ? "depth, height, width" : "height, width";
-  for (int m = 0; m < signature.num_maps; ++m) {
+  for (int m = 0; m < signature.num_maps(); ++m) {
     const Dims map = inputs[m].value_or(Dims(rank, kUnknown));
     if (map.size() != rank) {
       return signature.Invalid("features must have shape [batch, ", sides,
@@ -57,10 +57,10 @@ absl::Status CheckMaps(const Signature& signature, const Shapes& inputs,
   return absl::OkStatus();
 }
 
-// The next two give the output's leading sizes: [K] or [N, R].
+// `leading` receives the output's leading sizes, here and below: [K] or [N, R].
 absl::Status CheckIndexedBoxes(const Signature& signature, const Dims& boxes,
                                std::optional<Dims>* leading) {
-  const int columns = signature.num_coordinates();
+  const int columns = signature.method().columns;
   if (boxes.size() != 2 || Differ(boxes[1], columns)) {
     return signature.Invalid("boxes must have shape [num_boxes, ", columns,
                              "] when box_indices is given, got ",
@@ -72,7 +72,7 @@ absl::Status CheckIndexedBoxes(const Signature& signature, const Dims& boxes,
 
 absl::Status CheckPlainBoxes(const Signature& signature, const Dims& boxes,
                              int64_t batch, std::optional<Dims>* leading) {
-  const int columns = signature.num_coordinates();
+  const int columns = signature.method().columns;
   if (boxes.size() == 3 && !Differ(boxes[2], columns)) {
     if (!Merge(boxes[0], &batch)) {
       return signature.Invalid("boxes must have one entry for each of the ",
@@ -100,27 +100,25 @@ absl::Status CheckPlainBoxes(const Signature& signature, const Dims& boxes,
 // Checks the boxes, and the inputs that have one value for each of them.
 absl::Status CheckBoxes(const Signature& signature, const Shapes& inputs,
                         int64_t batch, std::optional<Dims>* leading) {
-  const std::optional<Dims>& boxes = inputs[signature.boxes_input()];
+  const std::optional<Dims>& boxes = inputs[signature.position(kBoxes)];
   if (!boxes) {
-    if (signature.has_indices()) *leading = Dims{kUnknown};
-  } else if (signature.has_indices()) {
+    if (signature.has(kIndices)) *leading = Dims{kUnknown};
+  } else if (signature.has(kIndices)) {
     TF_RETURN_IF_ERROR(CheckIndexedBoxes(signature, *boxes, leading));
   } else {
     TF_RETURN_IF_ERROR(CheckPlainBoxes(signature, *boxes, batch, leading));
   }
-  for (int i = signature.indices_input(); signature.is_per_box_input(i); ++i) {
-    if (!inputs[i] || !*leading) continue;
+  for (const Input input : {kIndices, kMask, kLevels}) {
+    const int i = signature.position(input);
+    if (!signature.has(input) || !inputs[i] || !*leading) continue;
     Dims merged = **leading;
     bool agree = inputs[i]->size() == merged.size();
     for (size_t d = 0; agree && d < merged.size(); ++d) {
       agree = Merge((*inputs[i])[d], &merged[d]);
     }
     if (!agree) {
-      const char* name = i < signature.mask_input()     ? "box_indices"
-                         : i < signature.levels_input() ? "box_mask"
-                                                        : "levels";
-      return signature.Invalid(name, " must have shape ", Describe(**leading),
-                               ", one for each box, got ",
+      return signature.Invalid(kInputNames[input].input, " must have shape ",
+                               Describe(**leading), ", one for each box, got ",
                                Describe(*inputs[i]));
     }
     *leading = merged;
@@ -140,53 +138,49 @@ absl::Status CheckMeta(const Signature& signature,
       "image_meta must have shape [batch, 6 or more], got ", Describe(*meta));
 }
 
-absl::Status CheckLikeOutput(const Signature& signature, const char* name,
-                             const std::optional<Dims>& shape,
-                             const std::optional<Dims>& pooled) {
+absl::Status CheckLikeOutput(const Signature& signature, const Shapes& inputs,
+                             Input input, const std::optional<Dims>& pooled) {
+  if (!signature.has(input)) return absl::OkStatus();
+  const std::optional<Dims>& shape = inputs[signature.position(input)];
   if (!shape || !pooled) return absl::OkStatus();
   bool differ = shape->size() != pooled->size();
   for (size_t d = 0; d < shape->size() && !differ; ++d) {
     differ = Differ((*shape)[d], (*pooled)[d]);
   }
   if (!differ) return absl::OkStatus();
-  return signature.Invalid(name, " must have the output's shape ",
-                           Describe(*pooled), ", got ", Describe(*shape));
+  return signature.Invalid(kInputNames[input].input,
+                           " must have the output's shape ", Describe(*pooled),
+                           ", got ", Describe(*shape));
 }
 
 // The bins along each axis, which may be unknown.
 absl::Status ReadSize(const Signature& signature, const Shapes& inputs,
                       Dims* size) {
-  const int axes = signature.axes();
+  const int axes = signature.method().axes;
   if (!signature.is_sized_at_run_time()) {
-    *size = {signature.options.output_height, signature.options.output_width};
-    if (axes == 3) size->insert(size->begin(), signature.options.output_depth);
-  } else if (signature.has_size()) {
-    *size = inputs[signature.size_input()].value_or(Dims(axes, kUnknown));
+    *size = {signature.problem.options.output_height,
+             signature.problem.options.output_width};
+    if (axes == 3)
+      size->insert(size->begin(), signature.problem.options.output_depth);
+  } else if (signature.has(kSize)) {
+    *size = inputs[signature.position(kSize)].value_or(Dims(axes, kUnknown));
   } else {
-    *size = SizeOfOutput(signature, inputs[signature.grad_input()]);
+    *size = SizeOfOutput(signature, inputs[signature.position(kGrad)]);
   }
   const int64_t count = size->size();
-  return count == axes ? absl::OkStatus() : CheckShapeInput(signature, {count});
+  return count == axes ? absl::OkStatus()
+                       : CheckShapeOfSizes(signature, {count});
 }
 
-TfRoiDtype CoreDtype(tensorflow::DataType dtype) {
-  if (dtype == tensorflow::DT_UINT8) return TF_ROI_UINT8;
-  if (dtype == tensorflow::DT_HALF) return TF_ROI_FLOAT16;
-  if (dtype == tensorflow::DT_BFLOAT16) return TF_ROI_BFLOAT16;
-  return dtype == tensorflow::DT_DOUBLE ? TF_ROI_FLOAT64 : TF_ROI_FLOAT32;
-}
-
-// The problem, without its index source. A size that is unknown gets the least
-// value that it could have, so the core refuses only what it would refuse
-// later.
+// A size that is unknown gets the least value that it could have, so the core
+// refuses only what it would refuse later.
 TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
                        const std::optional<Dims>& leading, const Dims& bins) {
   const auto known_or = [](int64_t size, int64_t least) {
     return size == kUnknown ? least : size;
   };
-  const int axes = signature.axes();
-  TfRoiProblem problem = {};
-  problem.options = signature.options;
+  const int axes = signature.method().axes;
+  TfRoiProblem problem = signature.problem;
   if (signature.is_sized_at_run_time()) {
     const auto side = [&](int64_t size) {
       return std::min<int64_t>(known_or(size, 1), INT32_MAX);
@@ -195,22 +189,11 @@ TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
     problem.options.output_height = side(bins[axes - 2]);
     problem.options.output_width = side(bins[axes - 1]);
   }
-  problem.dtype = CoreDtype(signature.dtype);
-  if (signature.has_levels()) {
-    problem.level_source = signature.level_dtype == tensorflow::DT_INT32
-                               ? TF_ROI_LEVEL_INT32
-                               : TF_ROI_LEVEL_INT64;
-  }
-  if (signature.has_meta()) problem.level_source = TF_ROI_LEVEL_BY_IMAGE_SIZE;
-  problem.winner_type = signature.winner_dtype == tensorflow::DT_UINT16
-                            ? TF_ROI_WINNERS_UINT16
-                            : TF_ROI_WINNERS_INT32;
-  problem.num_maps = signature.num_maps;
   problem.batch = known_or(maps[0]->front(), 0);
   problem.channels = known_or(maps[0]->back(), 0);
   if (axes == 3) problem.depth = known_or((*maps[0])[1], 0);
   int64_t height = 0, width = 0;
-  for (int m = signature.num_maps - 1; m >= 0; --m) {
+  for (int m = signature.num_maps() - 1; m >= 0; --m) {
     problem.heights[m] = height = known_or((*maps[m])[axes - 1], height);
     problem.widths[m] = width = known_or((*maps[m])[axes], width);
   }
@@ -224,94 +207,84 @@ TfRoiProblem ProblemOf(const Signature& signature, const Shapes& maps,
   return problem;
 }
 
-TfRoiIndexSource IndexSourceOf(const Signature& signature, const Dims& boxes) {
-  if (signature.index_dtype == tensorflow::DT_INT32) return TF_ROI_INDEX_INT32;
-  if (signature.has_indices()) return TF_ROI_INDEX_INT64;
-  return boxes.back() > signature.num_coordinates() ? TF_ROI_INDEX_COLUMN
-                                                    : TF_ROI_INDEX_BY_ORDER;
+TfRoiIndexSource IndexSourceOf(const Signature& signature,
+                               const std::optional<Dims>& boxes,
+                               int64_t batch) {
+  if (signature.types[kIndices] == tensorflow::DT_INT32)
+    return TF_ROI_INDEX_INT32;
+  if (signature.has(kIndices)) return TF_ROI_INDEX_INT64;
+  // A column suits any batch, and so stands in where a size is unknown.
+  return boxes && boxes->back() == signature.method().columns &&
+                 batch != kUnknown
+             ? TF_ROI_INDEX_BY_ORDER
+             : TF_ROI_INDEX_COLUMN;
 }
 
-absl::Status Check(const Signature& signature, const Shapes& inputs,
-                   TfRoiProblem* problem, Shapes* outputs) {
+const char* NameOfSizes(const Signature& signature) {
+  return signature.has(kSize) ? "output_size" : "feature_shapes";
+}
+
+}  // namespace
+
+absl::Status PlanNode(const Signature& signature, const Shapes& inputs,
+                      TfRoiPlan* plan, Shapes* outputs) {
   Shapes maps;
   TF_RETURN_IF_ERROR(CheckMaps(signature, inputs, &maps));
+  const int64_t batch = maps[0]->front();
   std::optional<Dims> pooled;
-  TF_RETURN_IF_ERROR(CheckBoxes(signature, inputs, maps[0]->front(), &pooled));
+  TF_RETURN_IF_ERROR(CheckBoxes(signature, inputs, batch, &pooled));
   Dims size;
   TF_RETURN_IF_ERROR(ReadSize(signature, inputs, &size));
-  *problem = ProblemOf(signature, maps, pooled, size);
+  const std::optional<Dims>& boxes = inputs[signature.position(kBoxes)];
+  TfRoiProblem problem = ProblemOf(signature, maps, pooled, size);
+  problem.index_source = IndexSourceOf(signature, boxes, batch);
   TfRoiError error;
-  TF_RETURN_IF_ERROR(CoreStatus(tf_roi_check_problem(problem, &error), error));
-  if (signature.has_meta()) {
-    TF_RETURN_IF_ERROR(CheckMeta(signature, inputs[signature.meta_input()],
-                                 problem->num_boxes));
+  TF_RETURN_IF_ERROR(CoreStatus(tf_roi_plan(&problem, plan, &error), error));
+  if (signature.has(kMeta)) {
+    TF_RETURN_IF_ERROR(CheckMeta(signature, inputs[signature.position(kMeta)],
+                                 problem.num_boxes));
   }
   if (pooled) {
     int64_t channels = maps[0]->back();
-    if (channels != kUnknown &&
-        signature.method().has(Method::kPositionSensitive)) {
+    if (channels != kUnknown && signature.method().position_sensitive) {
       channels /= size[0] * size[1];
     }
     pooled->insert(pooled->end(), size.begin(), size.end());
     pooled->push_back(channels);
   }
-  if (signature.reads_grad()) {
-    TF_RETURN_IF_ERROR(CheckLikeOutput(signature, "grad",
-                                       inputs[signature.grad_input()], pooled));
-  }
-  if (signature.reads_winners()) {
-    TF_RETURN_IF_ERROR(CheckLikeOutput(
-        signature, "winners", inputs[signature.winners_input()], pooled));
-  }
-  if (signature.pass == Pass::kFeatureGrad) {
+  TF_RETURN_IF_ERROR(CheckLikeOutput(signature, inputs, kGrad, pooled));
+  TF_RETURN_IF_ERROR(CheckLikeOutput(signature, inputs, kWinners, pooled));
+  if (signature.op == RawOp::kFeatureGrad) {
     *outputs = maps;
-  } else if (signature.pass == Pass::kBoxGrad) {
-    outputs->assign(1, inputs[signature.boxes_input()]);
+  } else if (signature.op == RawOp::kBoxGrad) {
+    outputs->assign(1, boxes);
   } else {
-    outputs->assign(signature.pass == Pass::kExtractWithWinners ? 2 : 1,
-                    pooled);
+    outputs->assign(signature.op == RawOp::kExtractWithWinners ? 2 : 1, pooled);
   }
   return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
-                         Shapes* outputs) {
-  TfRoiProblem problem;
-  return Check(signature, inputs, &problem, outputs);
 }
 
 Dims SizeOfOutput(const Signature& signature,
                   const std::optional<Dims>& output) {
-  const size_t axes = signature.axes();
+  const size_t axes = signature.method().axes;
   if (!output || output->size() <= axes) return Dims(axes, kUnknown);
   return Dims(output->end() - 1 - axes, output->end() - 1);
 }
 
-absl::Status CheckShapeInput(const Signature& signature, const Dims& dims) {
-  const int64_t count = signature.axes() + (signature.has_size() ? 0 : 2);
-  if (dims == Dims{count}) return absl::OkStatus();
-  return signature.Invalid(signature.has_size()
-                               ? "output_size must have shape ["
-                               : "feature_shapes must each have shape [",
-                           count, "], got ", Describe(dims));
+absl::Status CheckShapeOfSizes(const Signature& signature, const Dims& shape) {
+  const int64_t count =
+      signature.method().axes + (signature.has(kSize) ? 0 : 2);
+  if (shape == Dims{count}) return absl::OkStatus();
+  return signature.Invalid(NameOfSizes(signature), " must have shape [", count,
+                           "], got ", Describe(shape));
 }
 
-absl::Status MakePlan(const Signature& signature, const Shapes& inputs,
-                      Plan* plan) {
-  for (int i = 0; i < signature.num_inputs(); ++i) {
-    for (const int64_t size : *inputs[i]) {
-      if (size >= 0) continue;
-      return signature.Invalid(
-          signature.has_size() ? "output_size" : "feature_shapes",
-          " must not be negative, got [", absl::StrJoin(*inputs[i], ", "), "]");
-    }
-  }
-  TF_RETURN_IF_ERROR(Check(signature, inputs, &plan->problem, &plan->outputs));
-  plan->problem.index_source =
-      IndexSourceOf(signature, *inputs[signature.boxes_input()]);
-  return absl::OkStatus();
+absl::Status CheckSizes(const Signature& signature, const Dims& sizes) {
+  if (*std::min_element(sizes.begin(), sizes.end()) >= 0)
+    return absl::OkStatus();
+  return signature.Invalid(NameOfSizes(signature),
+                           " must not be negative, got [",
+                           absl::StrJoin(sizes, ", "), "]");
 }
 
 }  // namespace tf_roi::binding

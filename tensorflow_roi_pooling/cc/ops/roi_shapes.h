@@ -11,7 +11,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
-#include "tensorflow_roi_pooling/cc/core/roi_core.h"
 #include "tensorflow_roi_pooling/cc/ops/roi_signature.h"
 
 namespace tf_roi::binding {
@@ -21,28 +20,19 @@ inline constexpr int64_t kUnknown = -1;
 using Dims = absl::InlinedVector<int64_t, 5>;
 using Shapes = absl::InlinedVector<std::optional<Dims>, 8>;
 
-// Checks the shapes of a node's inputs and gives those of its outputs. The
-// first entries of `inputs` are the maps' shapes, also for TfRoiFeatureGrad,
-// and that of TfRoiCrop's `output_size` holds its values.
-absl::Status InferShapes(const Signature& signature, const Shapes& inputs,
-                         Shapes* outputs);
+// Checks the shapes of a node's inputs, and gives those of its outputs. For an
+// input that holds sizes, `inputs` has those. The plan may run only if every
+// size is known.
+absl::Status PlanNode(const Signature& signature, const Shapes& inputs,
+                      TfRoiPlan* plan, Shapes* outputs);
 
 // The bins along each axis of an output, as far as its shape tells them.
 Dims SizeOfOutput(const Signature& signature,
                   const std::optional<Dims>& output);
 
-// Checks the shape of `output_size`, or of one of `feature_shapes`, itself.
-absl::Status CheckShapeInput(const Signature& signature, const Dims& dims);
-
-// A checked call, which lacks only its tensors' addresses.
-struct Plan {
-  TfRoiProblem problem;
-  Shapes outputs;
-};
-
-// InferShapes for inputs whose sizes are all known.
-absl::Status MakePlan(const Signature& signature, const Shapes& inputs,
-                      Plan* plan);
+// These check an input that holds sizes: its own shape, and then the sizes.
+absl::Status CheckShapeOfSizes(const Signature& signature, const Dims& shape);
+absl::Status CheckSizes(const Signature& signature, const Dims& sizes);
 
 }  // namespace tf_roi::binding
 

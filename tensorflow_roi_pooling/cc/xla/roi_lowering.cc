@@ -20,36 +20,36 @@ using tensorflow::XlaOpKernelContext;
 using xla::XlaOp;
 
 // What XLA calls each time a compiled function runs.
-template <Pass kPass>
-class RoiCall : public op_kit::Op {
+template <RawOp kOp>
+class RoiHandler : public op_kit::Op {
  public:
   absl::Status ReadAttributes(const op_kit::Attributes& attributes) override {
-    return ReadSignature(&attributes, kPass, &signature_);
+    return ReadSignature(&attributes, kOp, &signature_);
   }
 
   absl::StatusOr<int64_t> ScratchBytes(
       const op_kit::Call& call) const override {
-    Plan plan;
+    TfRoiPlan plan;
     TF_RETURN_IF_ERROR(PlanFor(call, &plan));
-    return call.device.is_cuda ? WorkspaceBytes(signature_, plan) : 0;
+    return call.device.is_cuda ? tf_roi_workspace_bytes(&plan) : 0;
   }
 
   absl::Status Run(const op_kit::Call& call) const override {
-    Plan plan;
+    TfRoiPlan plan;
     TF_RETURN_IF_ERROR(PlanFor(call, &plan));
-    return RunPass(signature_, plan, call);
+    return RunPlan(signature_, plan, call);
   }
 
  private:
-  absl::Status PlanFor(const op_kit::Call& call, Plan* plan) const {
-    Shapes shapes;
+  absl::Status PlanFor(const op_kit::Call& call, TfRoiPlan* plan) const {
+    Shapes shapes, outputs;
     for (int i = 0; i < signature_.num_inputs(); ++i) {
-      shapes.push_back(!signature_.is_shape_input(i) ? call.inputs[i].dims
-                       : signature_.has_size()
+      shapes.push_back(!signature_.holds_sizes(i) ? call.inputs[i].dims
+                       : signature_.has(kSize)
                            ? SizeOfOutput(signature_, call.outputs[0].dims)
                            : call.outputs[i].dims);
     }
-    return MakePlan(signature_, shapes, plan);
+    return PlanNode(signature_, shapes, plan, &outputs);
   }
 
   Signature signature_;
@@ -58,8 +58,8 @@ class RoiCall : public op_kit::Op {
 // A size known only at run time, as an int32 scalar; or none if it is static.
 using DynamicSize = std::optional<XlaOp>;
 
-// A call being lowered. Shapes are bounds, and values show their padding.
-struct Call {
+// A node being lowered. Shapes are bounds, and values show their padding.
+struct Lowered {
   Signature signature;
   Shapes shapes;
   std::vector<XlaOp> values;
@@ -99,22 +99,23 @@ absl::Status ReadShapeInput(XlaOpKernelContext* context, int index,
   return absl::OkStatus();
 }
 
-absl::Status ReadCall(XlaOpKernelContext* context, Call* call) {
-  const Signature& signature = call->signature;
+absl::Status ReadNode(XlaOpKernelContext* context, Lowered* node) {
+  const Signature& signature = node->signature;
   for (int i = 0; i < signature.num_inputs(); ++i) {
     Dims bounds;
     std::vector<DynamicSize> sizes;
     TF_RETURN_IF_ERROR(ReadInput(context, i, &bounds, &sizes));
-    if (signature.is_shape_input(i)) {
-      TF_RETURN_IF_ERROR(CheckShapeInput(signature, bounds));
+    if (signature.holds_sizes(i)) {
+      TF_RETURN_IF_ERROR(CheckShapeOfSizes(signature, bounds));
       TF_RETURN_IF_ERROR(ReadShapeInput(context, i, &bounds, &sizes));
+      TF_RETURN_IF_ERROR(CheckSizes(signature, bounds));
     }
-    const bool is_map = i < signature.num_maps;
-    const bool is_boxes = i == signature.boxes_input();
-    const bool is_per_box = is_boxes || signature.is_per_box_input(i);
+    const bool is_map = i < signature.num_maps();
+    const bool is_boxes = i == signature.position(kBoxes);
+
     for (size_t d = 0; d < sizes.size(); ++d) {
       if (!sizes[d]) continue;
-      if (i == signature.size_input()) {
+      if (i == signature.position(kSize)) {
         return signature.Invalid(
             "under XLA output_size may not depend on data");
       }
@@ -124,24 +125,13 @@ absl::Status ReadCall(XlaOpKernelContext* context, Call* call) {
             "data, got such a size in dimension ",
             d, " of ", is_map ? "features" : "boxes");
       }
-      if (is_map) call->batch = sizes[d];
-      if (is_per_box && d < 2) call->box_counts[d] = sizes[d];
+      if (is_map) node->batch = sizes[d];
+      if (signature.is_per_box(i) && d < 2) node->box_counts[d] = sizes[d];
     }
-    call->shapes.push_back(bounds);
-    call->values.push_back(op_kit::WithPaddingVisible(context->Input(i)));
+    node->shapes.push_back(bounds);
+    node->values.push_back(op_kit::WithPaddingVisible(context->Input(i)));
   }
   return absl::OkStatus();
-}
-
-// Only a pass checks that winners can hold a map's cells, so this runs one on
-// no boxes. Later, XLA's older interface would report an internal error.
-absl::Status CheckWinners(TfRoiProblem problem) {
-  problem.num_boxes = 0;
-  const TfRoiDevice device = {};
-  TfRoiError error;
-  return CoreStatus(
-      tf_roi_select(&problem, &device, nullptr, nullptr, nullptr, &error),
-      error);
 }
 
 // Each box's position along one of the axes that count boxes.
@@ -151,21 +141,21 @@ XlaOp Positions(xla::XlaBuilder* builder, const Dims& leading, int axis) {
 
 // Gives NaN coordinates to each box whose image is padding. It then gets what a
 // box outside the batch does.
-void SpoilBoxesOfPaddedImages(xla::XlaBuilder* builder, Call* call) {
-  const Signature& signature = call->signature;
-  XlaOp& boxes = call->values[signature.boxes_input()];
-  const Dims& dims = *call->shapes[signature.boxes_input()];
+void SpoilBoxesOfPaddedImages(xla::XlaBuilder* builder, Lowered* node) {
+  const Signature& signature = node->signature;
+  XlaOp& boxes = node->values[signature.position(kBoxes)];
+  const Dims& dims = *node->shapes[signature.position(kBoxes)];
   const Dims leading(dims.begin(), dims.end() - 1);
   XlaOp images = xla::Broadcast(xla::ConstantR0(builder, 0), leading);
-  if (signature.has_indices()) {
-    images = call->values[signature.indices_input()];
-  } else if (dims.back() > signature.num_coordinates()) {
+  if (signature.has(kIndices)) {
+    images = node->values[signature.position(kIndices)];
+  } else if (dims.back() > signature.method().columns) {
     images = xla::Reshape(xla::SliceInDim(boxes, 0, 1, 1, 1), leading);
   } else if (leading.size() == 2) {
     images = Positions(builder, leading, 0);
   }
   const XlaOp is_outside =
-      xla::Ge(xla::ConvertElementType(images, xla::S32), *call->batch);
+      xla::Ge(xla::ConvertElementType(images, xla::S32), *node->batch);
   const std::vector<int64_t> axes = leading.size() == 2
                                         ? std::vector<int64_t>{0, 1}
                                         : std::vector<int64_t>{0};
@@ -176,65 +166,63 @@ void SpoilBoxesOfPaddedImages(xla::XlaBuilder* builder, Call* call) {
 }
 
 // Takes the boxes that are padding out of the mask, which it adds if need be.
-void MaskPaddedBoxes(xla::XlaBuilder* builder, Call* call,
+void MaskPaddedBoxes(xla::XlaBuilder* builder, Lowered* node,
                      tensorflow::NodeDef* changes) {
-  const Signature& signature = call->signature;
-  const Dims& dims = *call->shapes[signature.boxes_input()];
+  const Signature& signature = node->signature;
+  const Dims& dims = *node->shapes[signature.position(kBoxes)];
   const Dims leading(dims.begin(), dims.end() - 1);
-  if (!signature.has_mask()) {
-    call->values.insert(
-        call->values.begin() + signature.mask_input(),
+  if (!signature.has(kMask)) {
+    node->values.insert(
+        node->values.begin() + signature.position(kMask),
         xla::Broadcast(xla::ConstantR0(builder, true), leading));
     tensorflow::AddNodeAttr(
         "Tmask", tensorflow::DataTypeVector{tensorflow::DT_BOOL}, changes);
   }
-  XlaOp& mask = call->values[signature.mask_input()];
+  XlaOp& mask = node->values[signature.position(kMask)];
   for (size_t d = 0; d < leading.size(); ++d) {
-    if (!call->box_counts[d]) continue;
+    if (!node->box_counts[d]) continue;
     mask = xla::And(
-        mask, xla::Lt(Positions(builder, leading, d), *call->box_counts[d]));
+        mask, xla::Lt(Positions(builder, leading, d), *node->box_counts[d]));
   }
 }
 
-XlaOp HidePadding(const Call& call, XlaOp output) {
-  if (call.signature.pass == Pass::kFeatureGrad) {
-    return call.batch ? xla::SetDimensionSize(output, *call.batch, 0) : output;
+XlaOp HidePadding(const Lowered& node, XlaOp output) {
+  if (node.signature.op == RawOp::kFeatureGrad) {
+    return node.batch ? xla::SetDimensionSize(output, *node.batch, 0) : output;
   }
   for (int d = 0; d < 2; ++d) {
-    if (!call.box_counts[d]) continue;
-    output = xla::SetDimensionSize(output, *call.box_counts[d], d);
+    if (!node.box_counts[d]) continue;
+    output = xla::SetDimensionSize(output, *node.box_counts[d], d);
   }
   return output;
 }
 
 class RoiLowering : public op_kit::CallLowering {
  public:
-  RoiLowering(tensorflow::OpKernelConstruction* context, Pass pass)
+  RoiLowering(tensorflow::OpKernelConstruction* context, RawOp op)
       : CallLowering(context) {
-    OP_REQUIRES_OK(context, ReadSignature(context, pass, &signature_));
+    OP_REQUIRES_OK(context, ReadSignature(context, op, &signature_));
   }
 
   void Compile(XlaOpKernelContext* context) override {
-    Call call;
-    call.signature = signature_;
-    OP_REQUIRES_OK(context, ReadCall(context, &call));
-    Plan plan;
-    OP_REQUIRES_OK(context, MakePlan(signature_, call.shapes, &plan));
-    if (signature_.has_winners()) {
-      OP_REQUIRES_OK(context, CheckWinners(plan.problem));
-    }
-    if (call.batch) SpoilBoxesOfPaddedImages(context->builder(), &call);
+    Lowered node;
+    node.signature = signature_;
+    OP_REQUIRES_OK(context, ReadNode(context, &node));
+    TfRoiPlan plan;
+    Shapes shapes;
+    OP_REQUIRES_OK(context, PlanNode(signature_, node.shapes, &plan, &shapes));
+    if (node.batch) SpoilBoxesOfPaddedImages(context->builder(), &node);
     tensorflow::NodeDef changes;
-    if (call.box_counts[0] || call.box_counts[1]) {
-      MaskPaddedBoxes(context->builder(), &call, &changes);
+    if (node.box_counts[0] || node.box_counts[1]) {
+      MaskPaddedBoxes(context->builder(), &node, &changes);
     }
     std::vector<Dims> dims;
-    for (const auto& output : plan.outputs) dims.push_back(*output);
+    for (const auto& shape : shapes) dims.push_back(*shape);
     std::vector<XlaOp> outputs;
-    OP_REQUIRES_OK(context, EmitCall(context->builder(), call.values, dims,
+    OP_REQUIRES_OK(context, EmitCall(context->builder(), node.values, dims,
                                      &outputs, changes));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      context->SetOutput(i, HidePadding(call, outputs[i]));
+      context->SetOutput(i, HidePadding(node, outputs[i]));
     }
   }
 
@@ -244,16 +232,16 @@ class RoiLowering : public op_kit::CallLowering {
 
 // A pass can be replayed: it never allocates or waits, and it chooses kernels
 // by its shapes and by whether its tensors lie on 16 bytes, as XLA's all do.
-#define TF_ROI_REGISTER_XLA(name, pass)                                  \
-  TF_OP_KIT_REGISTER_XLA_CALL(name, RoiCall<pass>, op_kit::kReplayable); \
-  TF_OP_KIT_REGISTER_XLA_KERNEL(name, WithPass<RoiLowering, pass>)
+#define TF_ROI_REGISTER_XLA(name, op)                                     \
+  TF_OP_KIT_REGISTER_XLA_CALL(name, RoiHandler<op>, op_kit::kReplayable); \
+  TF_OP_KIT_REGISTER_XLA_KERNEL(name, WithOp<RoiLowering, op>)
 
-TF_ROI_REGISTER_XLA("TfRoiExtract", Pass::kExtract);
-TF_ROI_REGISTER_XLA("TfRoiExtractWithWinners", Pass::kExtractWithWinners);
-TF_ROI_REGISTER_XLA("TfRoiCrop", Pass::kCrop);
-TF_ROI_REGISTER_XLA("TfRoiSelect", Pass::kSelect);
-TF_ROI_REGISTER_XLA("TfRoiFeatureGrad", Pass::kFeatureGrad);
-TF_ROI_REGISTER_XLA("TfRoiBoxGrad", Pass::kBoxGrad);
+TF_ROI_REGISTER_XLA("TfRoiExtract", RawOp::kExtract);
+TF_ROI_REGISTER_XLA("TfRoiExtractWithWinners", RawOp::kExtractWithWinners);
+TF_ROI_REGISTER_XLA("TfRoiCrop", RawOp::kCrop);
+TF_ROI_REGISTER_XLA("TfRoiSelect", RawOp::kSelect);
+TF_ROI_REGISTER_XLA("TfRoiFeatureGrad", RawOp::kFeatureGrad);
+TF_ROI_REGISTER_XLA("TfRoiBoxGrad", RawOp::kBoxGrad);
 
 #undef TF_ROI_REGISTER_XLA
 

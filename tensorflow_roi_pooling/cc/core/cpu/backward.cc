@@ -27,10 +27,10 @@ class BackwardWorker {
  public:
   using Sum = SumOf<T>;
 
-  BackwardWorker(const Call& call, const Loops<T>& loops,
+  BackwardWorker(const Job& job, const Loops<T>& loops,
                  const std::vector<BackwardTask>& tasks)
-      : call_(call),
-        plan_(call.plan),
+      : job_(job),
+        plan_(job.plan),
         loops_(loops),
         tasks_(tasks),
         lister_(plan_, false),
@@ -57,7 +57,7 @@ class BackwardWorker {
       }
     }
 
-    T* out = static_cast<T*>(call_.grad_maps[band.map]) +
+    T* out = static_cast<T*>(job_.grad_maps[band.map]) +
              plan_.ImageOffset(band.map, band.image) +
              band.rows.begin * width * plan_.channels +
              channels.begin * plan_.channel_step();
@@ -91,7 +91,7 @@ class BackwardWorker {
       return reach({i, plan_.bin_rows()});
     });
     mean_.Spread(box, {first, end},
-                 static_cast<const T*>(call_.grad_output) +
+                 static_cast<const T*>(job_.grad_output) +
                      plan_.BinOffset(row, first, 0),
                  rows, sums);
   }
@@ -113,14 +113,14 @@ class BackwardWorker {
         const int64_t bin = plan_.BinOffset(row, i, j) + channels.begin;
         loops_.spread(
             {begin, end, channels.size(), step},
-            static_cast<const T*>(call_.grad_output) + bin,
-            WinnerSpan<true>::At(call_.winners, call_.narrow_winners(), bin),
+            static_cast<const T*>(job_.grad_output) + bin,
+            WinnerSpan<true>::At(job_.winners, job_.plan.narrow_winners(), bin),
             ahead, sums);
       });
     }
   }
 
-  const Call& call_;
+  const Job& job_;
   const Plan& plan_;
   const Loops<T>& loops_;
   const std::vector<BackwardTask>& tasks_;
@@ -130,9 +130,9 @@ class BackwardWorker {
 };
 
 template <class T>
-void BackwardAs(const Call& call, const Loops<T>& loops) {
-  const Plan& plan = call.plan;
-  const int32_t threads = NumThreads(call.device, plan);
+void BackwardAs(const Job& job, const Loops<T>& loops) {
+  const Plan& plan = job.plan;
+  const int32_t threads = NumThreads(job.device, plan);
   const int64_t band_elements = kBandBytes / sizeof(SumOf<T>);
   // With few channels each band makes its boxes' tables again, so bands start
   // tall, and only the heavy ones are cut.
@@ -140,14 +140,14 @@ void BackwardAs(const Call& call, const Loops<T>& loops) {
                           IsFewChannelMean(plan) ? 1 : threads);
   const std::vector<BackwardTask> tasks =
       ListBackwardTasks(plan, schedule, band_elements, threads);
-  RunTasks(call.device, threads, tasks.size(),
-           [&] { return BackwardWorker<T>(call, loops, tasks); });
+  RunTasks(job.device, threads, tasks.size(),
+           [&] { return BackwardWorker<T>(job, loops, tasks); });
 }
 
 }  // namespace
 
-void Backward(const Call& call) {
-  WithLoops(call, [&](const auto& loops) { BackwardAs(call, loops); });
+void Backward(const Job& job) {
+  WithLoops(job, [&](const auto& loops) { BackwardAs(job, loops); });
 }
 
 }  // namespace tf_roi::cpu

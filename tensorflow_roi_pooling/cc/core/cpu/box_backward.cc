@@ -13,16 +13,16 @@ namespace {
 // kChannels is the number of channels, or 0 if that is not a constant. For a
 // few, a call of the vector loop costs more than the sum.
 template <int kChannels, class T>
-BoxGradient<SumOf<T>> Differentiate(const Call& call, const Loops<T>& loops,
+BoxGradient<SumOf<T>> Differentiate(const Job& job, const Loops<T>& loops,
                                     int32_t row, const Box& box) {
   using Sum = SumOf<T>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const int32_t channels = kChannels ? kChannels : plan.channels;
   const int64_t width = plan.widths[box.map];
-  const T* map = static_cast<const T*>(call.maps[box.map]) +
+  const T* map = static_cast<const T*>(job.maps[box.map]) +
                  plan.ImageOffset(box.map, box.image);
   const T* upstream =
-      static_cast<const T*>(call.grad_output) + plan.BinOffset(row, 0, 0);
+      static_cast<const T*>(job.grad_output) + plan.BinOffset(row, 0, 0);
   const auto dot = [&](int32_t y, int32_t x) -> Sum {
     const T* cell = map + (y * width + x) * channels;
     if constexpr (kChannels == 0) {
@@ -45,10 +45,12 @@ BoxGradient<SumOf<T>> Differentiate(const Call& call, const Loops<T>& loops,
     // Placing a point costs more than reading a few channels.
     std::vector<Slope> columns;
     for (int32_t j = 0; j < plan.bins_x; ++j) {
-      columns.emplace_back(plan.points, box.x, j, plan.bins_x, 0);
+      columns.push_back(
+          point_grid::SlopeOf(plan.points, box.x, j, plan.bins_x, 0));
     }
     for (int32_t i = 0; i < plan.bins_y; ++i) {
-      const Slope y(plan.points, box.y, i, plan.bins_y, 0);
+      const Slope y =
+          point_grid::SlopeOf(plan.points, box.y, i, plan.bins_y, 0);
       for (const Slope& x : columns) {
         if (y.inside && x.inside)
           AddPointGradient(plan, box, y, x, dot, total, &gradient);
@@ -65,8 +67,8 @@ BoxGradient<SumOf<T>> Differentiate(const Call& call, const Loops<T>& loops,
 }
 
 template <class T>
-void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
-  const Plan& plan = call.plan;
+void DifferentiateBox(const Job& job, const Loops<T>& loops, int32_t row) {
+  const Plan& plan = job.plan;
   auto* differentiate = Differentiate<0, T>;
   if constexpr (std::is_same_v<T, float>) {
     constexpr decltype(differentiate) kFew[kFewChannels + 1] = {
@@ -78,19 +80,19 @@ void DifferentiateBox(const Call& call, const Loops<T>& loops, int32_t row) {
   const bool reads = box.image >= 0 && plan.channels > 0;
   StoreBoxGradient(
       plan, plan.is_volume, row, box,
-      reads ? differentiate(call, loops, row, box) : BoxGradient<SumOf<T>>{},
-      call.grad_boxes);
+      reads ? differentiate(job, loops, row, box) : BoxGradient<SumOf<T>>{},
+      job.grad_boxes);
 }
 
 }  // namespace
 
-void BoxBackward(const Call& call) {
-  WithLoops(call, [&](const auto& loops) {
+void BoxBackward(const Job& job) {
+  WithLoops(job, [&](const auto& loops) {
     const auto worker = [&](int64_t row) {
-      DifferentiateBox(call, loops, static_cast<int32_t>(row));
+      DifferentiateBox(job, loops, static_cast<int32_t>(row));
     };
-    RunTasks(call.device, NumThreads(call.device, call.plan),
-             call.plan.num_boxes, [&] { return worker; });
+    RunTasks(job.device, NumThreads(job.device, job.plan), job.plan.num_boxes,
+             [&] { return worker; });
   });
 }
 

@@ -12,8 +12,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cpu {
 
@@ -37,7 +37,7 @@ class FewChannelMean {
     ListColumns(box);
     TabulateByBin();
     std::fill(bin_row_.begin(), bin_row_.end(), Sum{0});
-    if (Extrapolates(plan_)) ListShares(box);
+    if (point_grid::Extrapolates(plan_)) ListShares(box);
     const OutputOf<T> outside = EmptyOutput(plan_, loops_, box);
     for (int32_t n = 0; n < bins.size(); ++n, output += bin_row_size_) {
       const RowTaps<Sum> taps = Rows(n);
@@ -48,9 +48,10 @@ class FewChannelMean {
       loops_.blend_rows(taps, image, line());
       loops_.resample(Table(output + (n + 1 < bins.size()) * bin_row_size_),
                       line(), bin_row());
-      loops_.narrow(
-          Extrapolates(plan_) ? Extrapolate(box, bins.begin + n) : bin_row(),
-          bin_row_size_, output);
+      loops_.narrow(point_grid::Extrapolates(plan_)
+                        ? Extrapolate(box, bins.begin + n)
+                        : bin_row(),
+                    bin_row_size_, output);
     }
   }
 
@@ -108,18 +109,19 @@ class FewChannelMean {
     shares_.clear();
     for (int32_t j = 0; j < plan_.bins_x; ++j) {
       shares_.insert(shares_.end(), plan_.channels,
-                     ShareOnMap(plan_, box.x, j));
+                     point_grid::ShareOnMap(plan_, box.x, j));
     }
     extrapolated_.resize(bin_row_size_);
   }
 
   // A copy of the row of bins, with the extrapolation value's part added.
   const Sum* Extrapolate(const Box& box, int32_t i) {
-    const float share_y = RowShareOnMap(plan_, plan_.is_volume, box, i);
+    const float share_y =
+        point_grid::RowShareOnMap(plan_, plan_.is_volume, box, i);
     const Sum* const sums = bin_row();
     for (int64_t n = 0; n < bin_row_size_; ++n) {
       extrapolated_[n] =
-          sums[n] + Extrapolation<Sum>(plan_, share_y, shares_[n]);
+          sums[n] + point_grid::Extrapolation<Sum>(plan_, share_y, shares_[n]);
     }
     return extrapolated_.data();
   }

@@ -30,13 +30,13 @@ constexpr int64_t kIdleBoxesPerTask = 16;
 constexpr int64_t kRunsPerThread = 16;
 
 template <class T>
-bool Streams(const Call& call) {
-  const Plan& plan = call.plan;
+bool Streams(const Job& job) {
+  const Plan& plan = job.plan;
   constexpr int64_t kBytes = sizeof(OutputOf<T>);
   return kBytes == sizeof(SumOf<T>) && !plan.position_sensitive &&
-         reinterpret_cast<uintptr_t>(call.output) % kCacheLine == 0 &&
+         reinterpret_cast<uintptr_t>(job.output) % kCacheLine == 0 &&
          plan.output_channels * kBytes % kCacheLine == 0 &&
-         plan.BinOffset(plan.num_boxes, 0, 0) * kBytes >= kLeastStreamedBytes;
+         plan.outputs() * kBytes >= kLeastStreamedBytes;
 }
 
 template <class T>
@@ -44,14 +44,13 @@ class ForwardWorker {
  public:
   using Sum = SumOf<T>;
 
-  ForwardWorker(const Call& call, const Loops<T>& loops,
-                const Schedule& schedule)
-      : call_(call),
-        plan_(call.plan),
+  ForwardWorker(const Job& job, const Loops<T>& loops, const Schedule& schedule)
+      : job_(job),
+        plan_(job.plan),
         loops_(loops),
         schedule_(schedule),
-        streams_(Streams<T>(call)),
-        reduce_(call.pass == Pass::kSelect || !plan_.maximum ? loops.sum
+        streams_(Streams<T>(job)),
+        reduce_(job.plan.pass == TF_ROI_SELECT || !plan_.maximum ? loops.sum
                 : plan_.grid == Grid::kCells ? loops.max_of_cells
                                              : loops.max_of_samples),
         lister_(plan_, reduce_ == loops.max_of_samples) {}
@@ -89,20 +88,21 @@ class ForwardWorker {
   void PoolBox(const Band& band, const Member& member) {
     const Box box = ReadBox(plan_, member.box);
     lister_.SetBox(box, WholeMap(box, plan_.is_volume).y, plan_.channels);
-    const T* map = static_cast<const T*>(call_.maps[band.map]) +
+    const T* map = static_cast<const T*>(job_.maps[band.map]) +
                    plan_.ImageOffset(band.map, band.image);
-    const bool narrow = call_.narrow_winners();
+    const bool narrow = job_.plan.narrow_winners();
     for (int32_t i = 0; i < plan_.bin_rows(); ++i) {
       if (!band.rows.Contains(HomeRow(box, i, member.rows))) continue;
       lister_.ListRow(i, [&](int32_t j, const Tap<Sum>* begin,
                              const Tap<Sum>* end, bool first, bool last) {
-        if (first && Extrapolates(plan_)) {
+        if (first && point_grid::Extrapolates(plan_)) {
           first = false;
           partial_.assign(
               plan_.output_channels,
-              Extrapolation<Sum>(plan_,
-                                 RowShareOnMap(plan_, plan_.is_volume, box, i),
-                                 ShareOnMap(plan_, box.x, j)));
+              point_grid::Extrapolation<Sum>(
+                  plan_,
+                  point_grid::RowShareOnMap(plan_, plan_.is_volume, box, i),
+                  point_grid::ShareOnMap(plan_, box.x, j)));
         }
         if (!last) {
           partial_.resize(plan_.output_channels);
@@ -115,9 +115,9 @@ class ForwardWorker {
                  last,
                  partial_.data(),
                  partial_codes_.data(),
-                 static_cast<OutputOf<T>*>(call_.output) + bin,
-                 WinnerSpan<true>::At(call_.winners, narrow, bin),
-                 WinnerSpan<false>::At(call_.output_winners, narrow, bin),
+                 static_cast<OutputOf<T>*>(job_.output) + bin,
+                 WinnerSpan<true>::At(job_.winners, narrow, bin),
+                 WinnerSpan<false>::At(job_.output_winners, narrow, bin),
                  streams_});
       });
     }
@@ -130,20 +130,20 @@ class ForwardWorker {
     const int64_t count = plan_.BinOffset(1, 0, 0);
     for (int64_t n = group * kIdleBoxesPerTask; n < end; ++n) {
       const OutputOf<T> element =
-          call_.pass == Pass::kSelect
+          job_.plan.pass == TF_ROI_SELECT
               ? OutputOf<T>{}
               : EmptyOutput(plan_, loops_, ReadBox(plan_, boxes[n]));
       const int64_t offset = boxes[n] * count;
-      std::fill_n(static_cast<OutputOf<T>*>(call_.output) + offset, count,
+      std::fill_n(static_cast<OutputOf<T>*>(job_.output) + offset, count,
                   element);
       const auto winners = WinnerSpan<false>::At(
-          call_.output_winners, call_.narrow_winners(), offset);
+          job_.output_winners, job_.plan.narrow_winners(), offset);
       if (winners.wide) std::fill_n(winners.wide, count, kNoWinner);
       if (winners.narrow) std::fill_n(winners.narrow, count, UINT16_MAX);
     }
   }
 
-  const Call& call_;
+  const Job& job_;
   const Plan& plan_;
   const Loops<T>& loops_;
   const Schedule& schedule_;
@@ -157,9 +157,9 @@ class ForwardWorker {
 template <class T>
 class FewChannelWorker {
  public:
-  FewChannelWorker(const Call& call, const Loops<T>& loops, int32_t threads)
-      : call_(call),
-        plan_(call.plan),
+  FewChannelWorker(const Job& job, const Loops<T>& loops, int32_t threads)
+      : job_(job),
+        plan_(job.plan),
         loops_(loops),
         threads_(threads),
         mean_(plan_, loops) {}
@@ -183,10 +183,10 @@ class FewChannelWorker {
  private:
   void PoolRows(int32_t row, Range bins) {
     const Box box = ReadBox(plan_, row);
-    OutputOf<T>* output = static_cast<OutputOf<T>*>(call_.output) +
+    OutputOf<T>* output = static_cast<OutputOf<T>*>(job_.output) +
                           plan_.BinOffset(row, bins.begin, 0);
     if (box.image >= 0) {
-      const T* image = static_cast<const T*>(call_.maps[box.map]) +
+      const T* image = static_cast<const T*>(job_.maps[box.map]) +
                        plan_.ImageOffset(box.map, box.image);
       return mean_.Pool(box, bins, image, output);
     }
@@ -194,7 +194,7 @@ class FewChannelWorker {
                 EmptyOutput(plan_, loops_, box));
   }
 
-  const Call& call_;
+  const Job& job_;
   const Plan& plan_;
   const Loops<T>& loops_;
   const int32_t threads_;
@@ -202,28 +202,28 @@ class FewChannelWorker {
 };
 
 template <class T>
-void ForwardAs(const Call& call, const Loops<T>& loops) {
-  const Plan& plan = call.plan;
-  const int32_t threads = NumThreads(call.device, plan);
+void ForwardAs(const Job& job, const Loops<T>& loops) {
+  const Plan& plan = job.plan;
+  const int32_t threads = NumThreads(job.device, plan);
   if (IsFewChannelMean(plan)) {
-    return RunTasks(call.device, threads, threads * kRunsPerThread,
-                    [&] { return FewChannelWorker<T>(call, loops, threads); });
+    return RunTasks(job.device, threads, threads * kRunsPerThread,
+                    [&] { return FewChannelWorker<T>(job, loops, threads); });
   }
   const Schedule schedule(plan, kBandBytes / sizeof(T), threads);
   const int64_t tasks =
       schedule.num_bands() * schedule.parts() +
       CeilDiv<int64_t>(schedule.idle_boxes().size(), kIdleBoxesPerTask);
-  RunTasks(call.device, threads, tasks,
-           [&] { return ForwardWorker<T>(call, loops, schedule); });
+  RunTasks(job.device, threads, tasks,
+           [&] { return ForwardWorker<T>(job, loops, schedule); });
 }
 
 }  // namespace
 
-void Forward(const Call& call) {
-  if (call.dtype == TF_ROI_UINT8) {
-    return ForwardAs(call, std::get<Loops<uint8_t>>(CurrentLoops()));
+void Forward(const Job& job) {
+  if (job.plan.dtype == TF_ROI_UINT8) {
+    return ForwardAs(job, std::get<Loops<uint8_t>>(CurrentLoops()));
   }
-  WithLoops(call, [&](const auto& loops) { ForwardAs(call, loops); });
+  WithLoops(job, [&](const auto& loops) { ForwardAs(job, loops); });
 }
 
 }  // namespace tf_roi::cpu

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>

@@ -25,30 +25,30 @@ void AskForHugePages([[maybe_unused]] void* tensor,
 #endif
 }
 
-void PrepareResults(const Call& call) {
-  const Plan& plan = call.plan;
-  const int64_t outputs = plan.BinOffset(plan.num_boxes, 0, 0);
-  const int32_t bytes = OutputBytes(call.dtype);
-  AskForHugePages(call.output, outputs * bytes);
-  AskForHugePages(call.output_winners,
-                  outputs * (call.narrow_winners() ? 2 : 4));
+void PrepareResults(const Job& job) {
+  const Plan& plan = job.plan;
+  const int64_t outputs = plan.outputs();
+  const int32_t bytes = OutputBytes(job.plan.dtype);
+  AskForHugePages(job.output, outputs * bytes);
+  AskForHugePages(job.output_winners,
+                  outputs * (job.plan.narrow_winners() ? 2 : 4));
   for (int32_t map = 0; map < plan.num_maps; ++map) {
-    AskForHugePages(call.grad_maps[map],
+    AskForHugePages(job.grad_maps[map],
                     plan.ImageOffset(map, plan.batch) * bytes);
   }
 }
 
 }  // namespace
 
-int Run(const Call& call, const Reporter& reporter) {
-  PrepareResults(call);
+int Run(const Job& job, const Reporter& reporter) {
+  PrepareResults(job);
   try {
-    if (call.pass == Pass::kBackward) {
-      Backward(call);
-    } else if (call.pass == Pass::kBoxBackward) {
-      BoxBackward(call);
+    if (job.plan.pass == TF_ROI_BACKWARD) {
+      Backward(job);
+    } else if (job.plan.pass == TF_ROI_BOX_BACKWARD) {
+      BoxBackward(job);
     } else {
-      Forward(call);
+      Forward(job);
     }
   } catch (const std::bad_alloc&) {
     return reporter.Fail(TF_ROI_OUT_OF_MEMORY,

@@ -3,19 +3,19 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CPU_PASSES_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CPU_PASSES_H_
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/loops.h"
-#include "tensorflow_roi_pooling/cc/core/geometry.h"
 
 namespace tf_roi::cpu {
 
-void Forward(const Call& call);  // And Pass::kSelect.
-void Backward(const Call& call);
-void BoxBackward(const Call& call);
+void Forward(const Job& job);  // And TF_ROI_SELECT.
+void Backward(const Job& job);
+void BoxBackward(const Job& job);
 
 // Calls run(loops) with the current Loops<T> of the call's dtype.
 template <class Run>
-void WithLoops(const Call& call, Run run) {
-  ForDtype<Float16, BFloat16>(call.dtype, [&](auto type) {
+void WithLoops(const Job& job, Run run) {
+  ForDtype<Float16, BFloat16>(job.plan.dtype, [&](auto type) {
     run(std::get<Loops<typename decltype(type)::type>>(CurrentLoops()));
   });
 }

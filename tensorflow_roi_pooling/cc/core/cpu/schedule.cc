@@ -36,7 +36,7 @@ Schedule::Schedule(const Plan& plan, int64_t band_elements, int32_t threads)
 // A stable counting sort by map and image.
 void Schedule::GroupBoxes() {
   struct Entry {
-    int64_t plane;
+    int64_t group;  // Its map and image.
     Member member;
   };
   std::vector<Entry> entries;
@@ -57,12 +57,12 @@ void Schedule::GroupBoxes() {
   }
   if (num_bands() == 0) return;
   first_member_.resize(int64_t{plan_.num_maps} * plan_.batch + 1);
-  for (const Entry& entry : entries) ++first_member_[entry.plane];
+  for (const Entry& entry : entries) ++first_member_[entry.group];
   std::partial_sum(first_member_.begin(), first_member_.end(),
                    first_member_.begin());
   members_.resize(entries.size());
   for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-    members_[--first_member_[entry->plane]] = entry->member;
+    members_[--first_member_[entry->group]] = entry->member;
   }
 }
 
@@ -75,12 +75,12 @@ Band Schedule::band(int64_t index) const {
       static_cast<int32_t>(CeilDiv<int64_t>(height, rows));
   const int32_t image = static_cast<int32_t>(index / per_image);
   const int32_t first_row = static_cast<int32_t>(index % per_image) * rows;
-  const int64_t plane = int64_t{map} * plan_.batch + image;
+  const int64_t group = int64_t{map} * plan_.batch + image;
   return {map,
           image,
           {first_row, first_row + std::min(rows, height - first_row)},
-          members_.data() + first_member_[plane],
-          members_.data() + first_member_[plane + 1]};
+          members_.data() + first_member_[group],
+          members_.data() + first_member_[group + 1]};
 }
 
 }  // namespace tf_roi::cpu

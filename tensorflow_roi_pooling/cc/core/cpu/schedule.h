@@ -9,7 +9,7 @@
 
 #include <vector>
 
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 
 namespace tf_roi::cpu {
 

@@ -5,8 +5,8 @@
 
 #include <vector>
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/loops.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cpu {
 
@@ -61,13 +61,15 @@ class TapLister {
           }
         }
       } else if (zeros_) {
-        ForEachSample(plan_, box_, i, j, [&](Point y, Point x, int32_t code) {
-          make_room();
-          if (code == kNoWinner) *end++ = {0, 0, kNoWinner};
-          ForEachCorner<Sum>(y, x, [&](int32_t row, int32_t column, Sum w) {
-            add(row, column, w, code);
-          });
-        });
+        sample_grid::ForEachCandidate(
+            plan_, box_, i, j, WholeMap(box_).y,
+            [&](Point y, Point x, int32_t code) {
+              make_room();
+              if (code == kNoWinner) *end++ = {0, 0, kNoWinner};
+              ForEachCorner<Sum>(y, x, [&](int32_t row, int32_t column, Sum w) {
+                add(row, column, w, code);
+              });
+            });
       } else {
         ForEachCell<Sum>(plan_, plan_.grid, plan_.maximum, box_, i, j, clip_,
                          [&](int32_t y, int32_t x, Sum weight, int32_t code) {

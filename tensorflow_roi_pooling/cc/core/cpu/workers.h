@@ -15,7 +15,7 @@ namespace tf_roi::cpu {
 inline int32_t NumThreads(const TfRoiDevice& device, const Plan& plan) {
   constexpr int64_t kElementsPerThread = 16384;
   if (device.parallel_for == nullptr) return 1;
-  int64_t elements = plan.BinOffset(plan.num_boxes, 0, 0);
+  int64_t elements = plan.outputs();
   for (int32_t map = 0; map < plan.num_maps; ++map) {
     elements += plan.ImageOffset(map, plan.batch);
   }

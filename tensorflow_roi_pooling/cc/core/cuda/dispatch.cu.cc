@@ -12,10 +12,6 @@
 namespace tf_roi::cuda {
 namespace {
 
-int64_t Outputs(const Plan& plan) {
-  return plan.BinOffset(plan.num_boxes, 0, 0);
-}
-
 // The cells in a bin of a box that covers the last map. The host never sees the
 // boxes, so this stands in for the size of their bins.
 int64_t LargestBinCells(const Plan& plan) {
@@ -26,73 +22,73 @@ bool ReadsWholeBins(const Plan& plan) {
   return plan.grid == Grid::kCells || plan.sampling_ratio == 0;
 }
 
-bool PreferSensitiveForward(const Call& call) {
-  const Plan& plan = call.plan;
+bool PreferSensitiveForward(const Job& job) {
+  const Plan& plan = job.plan;
   return plan.batch <= kSensitiveMostImages &&
          int64_t{plan.batch} * plan.channels >= kSensitiveLeastChannels &&
          plan.ImageOffset(0, plan.batch) / kSensitiveMostCellsPerOutput <=
-             Outputs(plan);
+             plan.outputs();
 }
 
-bool PreferLargeBinForward(const Call& call) {
-  return ReadsWholeBins(call.plan) &&
-         LargestBinCells(call.plan) >= kLargeBinLeastCells;
+bool PreferLargeBinForward(const Job& job) {
+  return ReadsWholeBins(job.plan) &&
+         LargestBinCells(job.plan) >= kLargeBinLeastCells;
 }
 
-bool PreferPoolForward(const Call& call) {
-  return Outputs(call.plan) >= kPoolLeastOutputs;
+bool PreferPoolForward(const Job& job) {
+  return job.plan.outputs() >= kPoolLeastOutputs;
 }
 
-bool PreferStagedPoolForward(const Call& call) {
-  const Plan& plan = call.plan;
-  return PreferPoolForward(call) && plan.batch > 1 &&
+bool PreferStagedPoolForward(const Job& job) {
+  const Plan& plan = job.plan;
+  return PreferPoolForward(job) && plan.batch > 1 &&
          plan.batch <= kStagedMostImages &&
          plan.num_boxes <= kStagedMostBoxesPerImage * plan.batch &&
          plan.cells(0) * plan.batch <= int64_t{plan.num_boxes} * plan.bins();
 }
 
-bool PreferFewChannelBackward(const Call& call) {
-  const Plan& plan = call.plan;
+bool PreferFewChannelBackward(const Job& job) {
+  const Plan& plan = job.plan;
   return plan.channels <= kFewChannelsMost &&
-         ((!plan.is_volume && Outputs(plan) >= kFewChannelLeastOutputs) ||
+         ((!plan.is_volume && plan.outputs() >= kFewChannelLeastOutputs) ||
           plan.batch * plan.cells(0) >= kFewChannelLeastCells);
 }
 
-bool PreferProductBackward(const Call& call) {
-  return call.plan.channels >= kProductLeastChannels;
+bool PreferProductBackward(const Job& job) {
+  return job.plan.channels >= kProductLeastChannels;
 }
 
-bool Always(const Call&) { return true; }
+bool Always(const Job&) { return true; }
 
 struct Kernel {
   const char* name;
-  Pass pass;
-  bool (*can_run)(const Call&);
-  bool (*preferred)(const Call&);
-  cudaError_t (*launch)(const Call&);
+  TfRoiPass pass;
+  bool (*can_run)(const Job&);
+  bool (*preferred)(const Job&);
+  cudaError_t (*launch)(const Job&);
 };
 
 constexpr Kernel kKernels[] = {
-    {"sensitive_forward", Pass::kForward, CanRunSensitiveForward,
+    {"sensitive_forward", TF_ROI_FORWARD, CanRunSensitiveForward,
      PreferSensitiveForward, SensitiveForward},
-    {"large_bin_forward", Pass::kForward, CanRunLargeBinForward,
+    {"large_bin_forward", TF_ROI_FORWARD, CanRunLargeBinForward,
      PreferLargeBinForward, LargeBinForward},
-    {"one_sample_forward", Pass::kForward, CanRunOneSampleForward, Always,
+    {"one_sample_forward", TF_ROI_FORWARD, CanRunOneSampleForward, Always,
      OneSampleForward},
-    {"mean_forward", Pass::kForward, CanRunMeanForward, Always, MeanForward},
-    {"staged_pool_forward", Pass::kForward, CanRunStagedPoolForward,
+    {"mean_forward", TF_ROI_FORWARD, CanRunMeanForward, Always, MeanForward},
+    {"staged_pool_forward", TF_ROI_FORWARD, CanRunStagedPoolForward,
      PreferStagedPoolForward, StagedPoolForward},
-    {"pool_forward", Pass::kForward, CanRunPoolForward, PreferPoolForward,
+    {"pool_forward", TF_ROI_FORWARD, CanRunPoolForward, PreferPoolForward,
      PoolForward},
-    {"direct_forward", Pass::kForward, CanRunDirectForward, Always,
+    {"direct_forward", TF_ROI_FORWARD, CanRunDirectForward, Always,
      DirectForward},
-    {"few_channel_backward", Pass::kBackward, CanRunFewChannelBackward,
+    {"few_channel_backward", TF_ROI_BACKWARD, CanRunFewChannelBackward,
      PreferFewChannelBackward, FewChannelBackward},
-    {"product_backward", Pass::kBackward, CanRunProductBackward,
+    {"product_backward", TF_ROI_BACKWARD, CanRunProductBackward,
      PreferProductBackward, ProductBackward},
-    {"gather_backward", Pass::kBackward, CanRunGatherBackward, Always,
+    {"gather_backward", TF_ROI_BACKWARD, CanRunGatherBackward, Always,
      GatherBackward},
-    {"box_backward", Pass::kBoxBackward, CanRunBoxBackward, Always,
+    {"box_backward", TF_ROI_BOX_BACKWARD, CanRunBoxBackward, Always,
      BoxBackward},
 };
 constexpr int32_t kNumKernels = std::size(kKernels);
@@ -124,14 +120,15 @@ cudaError_t DescribeGpu(const TfRoiGpuLimits& lower, TfRoiGpuLimits* gpu) {
               &TfRoiGpuLimits::processor_shared_bytes);
 }
 
-int Choose(const Call& call, const TfRoiCudaControl& control,
+int Choose(const Job& job, const TfRoiCudaControl& control,
            const Reporter& reporter, int32_t* chosen) {
   // Selecting given winners is a forward pass.
-  const Pass pass = call.pass == Pass::kSelect ? Pass::kForward : call.pass;
+  const int32_t pass =
+      job.plan.pass == TF_ROI_SELECT ? TF_ROI_FORWARD : job.plan.pass;
   if (control.forced >= 0 && control.forced < kNumKernels &&
       kKernels[control.forced].pass == pass) {
     *chosen = control.forced;
-    TF_ROI_REQUIRE(reporter, kKernels[*chosen].can_run(call),
+    TF_ROI_REQUIRE(reporter, kKernels[*chosen].can_run(job),
                    "the forced kernel %s cannot run this call",
                    kKernels[*chosen].name);
     return TF_ROI_OK;
@@ -139,7 +136,7 @@ int Choose(const Call& call, const TfRoiCudaControl& control,
   for (*chosen = 0; *chosen < kNumKernels; ++*chosen) {
     const Kernel& kernel = kKernels[*chosen];
     if (kernel.pass == pass && *chosen != control.skipped &&
-        kernel.can_run(call) && kernel.preferred(call))
+        kernel.can_run(job) && kernel.preferred(job))
       return TF_ROI_OK;
   }
   return reporter.Fail(TF_ROI_INVALID_ARGUMENT,
@@ -172,31 +169,31 @@ int ReportFailure(cudaError_t status, const Reporter& reporter) {
 
 int Version() { return CUDART_VERSION; }
 
-int Run(const Call& given, const Reporter& reporter) {
-  Call call = given;
-  if (call.pass == Pass::kBackward) {
+int Run(const Job& given, const Reporter& reporter) {
+  Job job = given;
+  if (job.plan.pass == TF_ROI_BACKWARD) {
     // A warp counts the bins of 32 boxes in 31 bits, with room to round up.
     TF_ROI_REQUIRE(
         reporter,
-        int64_t{Min(call.plan.num_boxes, kWarp)} * call.plan.bins() <=
+        int64_t{Min(job.plan.num_boxes, kWarp)} * job.plan.bins() <=
             INT32_MAX - (1 << 20),
         "%d crops of %d x %d are too large for one gradient on a GPU. Take "
         "fewer in each call",
-        call.plan.num_boxes, call.plan.bin_rows(), call.plan.bins_x);
-    const int64_t needed = WorkspaceBytes(call.plan, call.dtype);
-    TF_ROI_REQUIRE(reporter,
-                   call.device.workspace_bytes >= needed &&
-                       IsAligned(call.device.workspace),
-                   "the workspace must be %lld aligned bytes, got %lld",
-                   static_cast<long long>(needed),
-                   static_cast<long long>(call.device.workspace_bytes));
+        job.plan.num_boxes, job.plan.bin_rows(), job.plan.bins_x);
+    const int64_t needed = WorkspaceBytes(job.plan);
+    TF_ROI_REQUIRE(
+        reporter,
+        job.device.workspace_bytes >= needed && IsAligned(job.device.workspace),
+        "the workspace must be %lld aligned bytes, got %lld",
+        static_cast<long long>(needed),
+        static_cast<long long>(job.device.workspace_bytes));
   }
   const TfRoiCudaControl control = ReadControl();
-  cudaError_t status = DescribeGpu(control.limits, &call.gpu);
+  cudaError_t status = DescribeGpu(control.limits, &job.gpu);
   if (status == cudaSuccess) {
     int32_t chosen = 0;
-    TF_ROI_RETURN_IF_ERROR(Choose(call, control, reporter, &chosen));
-    status = kKernels[chosen].launch(call);
+    TF_ROI_RETURN_IF_ERROR(Choose(job, control, reporter, &chosen));
+    status = kKernels[chosen].launch(job);
     last_kernel = chosen;
   }
   return status == cudaSuccess ? TF_ROI_OK : ReportFailure(status, reporter);

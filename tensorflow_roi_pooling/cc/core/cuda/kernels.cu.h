@@ -10,38 +10,38 @@
 
 namespace tf_roi::cuda {
 
-bool CanRunSensitiveForward(const Call& call);
-cudaError_t SensitiveForward(const Call& call);
+bool CanRunSensitiveForward(const Job& job);
+cudaError_t SensitiveForward(const Job& job);
 
-bool CanRunLargeBinForward(const Call& call);
-cudaError_t LargeBinForward(const Call& call);
+bool CanRunLargeBinForward(const Job& job);
+cudaError_t LargeBinForward(const Job& job);
 
-bool CanRunOneSampleForward(const Call& call);
-cudaError_t OneSampleForward(const Call& call);
+bool CanRunOneSampleForward(const Job& job);
+cudaError_t OneSampleForward(const Job& job);
 
-bool CanRunMeanForward(const Call& call);
-cudaError_t MeanForward(const Call& call);
+bool CanRunMeanForward(const Job& job);
+cudaError_t MeanForward(const Job& job);
 
-bool CanRunStagedPoolForward(const Call& call);
-cudaError_t StagedPoolForward(const Call& call);
+bool CanRunStagedPoolForward(const Job& job);
+cudaError_t StagedPoolForward(const Job& job);
 
-bool CanRunPoolForward(const Call& call);
-cudaError_t PoolForward(const Call& call);
+bool CanRunPoolForward(const Job& job);
+cudaError_t PoolForward(const Job& job);
 
-bool CanRunDirectForward(const Call& call);
-cudaError_t DirectForward(const Call& call);
+bool CanRunDirectForward(const Job& job);
+cudaError_t DirectForward(const Job& job);
 
-bool CanRunFewChannelBackward(const Call& call);
-cudaError_t FewChannelBackward(const Call& call);
+bool CanRunFewChannelBackward(const Job& job);
+cudaError_t FewChannelBackward(const Job& job);
 
-bool CanRunProductBackward(const Call& call);
-cudaError_t ProductBackward(const Call& call);
+bool CanRunProductBackward(const Job& job);
+cudaError_t ProductBackward(const Job& job);
 
-bool CanRunGatherBackward(const Call& call);
-cudaError_t GatherBackward(const Call& call);
+bool CanRunGatherBackward(const Job& job);
+cudaError_t GatherBackward(const Job& job);
 
-bool CanRunBoxBackward(const Call& call);
-cudaError_t BoxBackward(const Call& call);
+bool CanRunBoxBackward(const Job& job);
+cudaError_t BoxBackward(const Job& job);
 
 }  // namespace tf_roi::cuda
 

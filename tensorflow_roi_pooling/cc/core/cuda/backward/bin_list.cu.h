@@ -34,49 +34,17 @@ class BinList {
   TF_ROI_DEVICE bool ForEachRound(const Plan& plan, const Schedule& schedule,
                                   const Task& task, const Rect& bins,
                                   Notice notice, Take take) const {
-    const auto describe = [&](int32_t row, Overlap* overlap) {
-      const Box box = F::ReadBox(plan, row);
-      const Rect over = BinsOver<F>(plan, box, bins, task.tile);
-      *overlap = {AxisOverTile::Of(box.y, over.y),
-                  AxisOverTile::Of(box.x, over.x), row,
-                  uint32_t(over.x.size())};
-      if constexpr (kRotated) overlap->rotation = box.rotation;
-      int32_t count = over.y.size() * over.x.size();
-      if constexpr (F::kVolume) {
-        overlap->z = DepthOverTile::Of(plan, box.z, task.tile);
-        count *= overlap->z.bins;
-      }
-      return count;
-    };
     return lister_.ForEachRound(
-        plan, schedule, task, describe, [&](int32_t count, auto item) {
+        plan, schedule, task,
+        [&](int32_t row, Overlap* overlap) {
+          return Describe(plan, task.tile, bins, row, overlap);
+        },
+        [&](int32_t count, auto item) {
           take(count, [&](int32_t first_entry) {
             if (threadIdx.x < count) {
               const auto [overlap, rank] = item(threadIdx.x);
-              const Tile tile = task.tile;
-              const Rect map = WholeMap(plan, Rule::kGrid, tile);
-              Box box = {overlap.y.axis(map.y.end), overlap.x.axis(map.x.end)};
-              if constexpr (kRotated) box.rotation = overlap.rotation;
-              uint32_t place = rank;
-              int32_t k = 0;
-              if constexpr (F::kVolume) {
-                k = overlap.z.first_bin + rank % overlap.z.bins;
-                place = rank / overlap.z.bins;
-              }
-              const int32_t i = overlap.y.first_bin + place / overlap.columns;
-              const int32_t j = overlap.x.first_bin + place % overlap.columns;
-              const int32_t entry = first_entry + threadIdx.x;
-              offsets_[entry] =
-                  plan.BinOffset(overlap.row, k * plan.bins_y + i, j);
-              notice(i, j, offsets_[entry]);
-              if constexpr (F::kVolume) {
-                rules_[entry].Prepare(
-                    plan, box, i, j, tile.cells,
-                    overlap.z.template Weight<typename Rule::Sums::Sum>(
-                        plan, tile, k));
-              } else {
-                rules_[entry].Prepare(plan, box, i, j, tile.cells);
-              }
+              Fill(plan, task.tile, overlap, rank, first_entry + threadIdx.x,
+                   notice);
             }
             __syncthreads();
           });
@@ -102,6 +70,52 @@ class BinList {
   using Overlap = std::conditional_t<
       kRotated, RotatedOverlap,
       std::conditional_t<F::kVolume, VolumeOverlap, UprightOverlap>>;
+
+  // These two are no lambdas, in which nvcc 12.0 and 12.2 would compile the
+  // discarded branches.
+
+  // Returns the number of the box's bins over the tile.
+  TF_ROI_DEVICE static int32_t Describe(const Plan& plan, const Tile& tile,
+                                        const Rect& bins, int32_t row,
+                                        Overlap* overlap) {
+    const Box box = F::ReadBox(plan, row);
+    const Rect over = BinsOver<F>(plan, box, bins, tile);
+    *overlap = {AxisOverTile::Of(box.y, over.y),
+                AxisOverTile::Of(box.x, over.x), row, uint32_t(over.x.size())};
+    if constexpr (kRotated) overlap->rotation = box.rotation;
+    int32_t count = over.y.size() * over.x.size();
+    if constexpr (F::kVolume) {
+      overlap->z = DepthOverTile::Of(plan, box.z, tile);
+      count *= overlap->z.bins;
+    }
+    return count;
+  }
+
+  // Fills an entry with the bin that has `rank` among those of an overlap.
+  template <class Notice>
+  TF_ROI_DEVICE void Fill(const Plan& plan, const Tile tile,
+                          const Overlap& overlap, uint32_t rank, int32_t entry,
+                          Notice notice) const {
+    const Rect map = WholeMap(plan, tile);
+    Box box = {overlap.y.axis(map.y.end), overlap.x.axis(map.x.end)};
+    if constexpr (kRotated) box.rotation = overlap.rotation;
+    int32_t k = 0;
+    if constexpr (F::kVolume) {
+      k = overlap.z.first_bin + rank % overlap.z.bins;
+      rank /= overlap.z.bins;
+    }
+    const int32_t i = overlap.y.first_bin + rank / overlap.columns;
+    const int32_t j = overlap.x.first_bin + rank % overlap.columns;
+    offsets_[entry] = plan.BinOffset(overlap.row, k * plan.bins_y + i, j);
+    notice(i, j, offsets_[entry]);
+    if constexpr (F::kVolume) {
+      rules_[entry].Prepare(
+          plan, box, i, j, tile.cells,
+          overlap.z.template Weight<typename Rule::Sums::Sum>(plan, tile, k));
+    } else {
+      rules_[entry].Prepare(plan, box, i, j, tile.cells);
+    }
+  }
 
   Rule* const rules_;
   int64_t* const offsets_;

@@ -29,21 +29,21 @@ TF_ROI_DEVICE Sum SumOverBlock(Sum value) {
 }
 
 template <class T, int N, class F>
-__global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Call call) {
+__global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Job job) {
   using Sum = SumOf<T>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const int32_t row = blockIdx.x;
   const Grid grid = F::grid(plan);
   const Box box = F::ReadBox(plan, row);
   BoxGradient<Sum> gradient;
   if (box.image >= 0) {
-    const T* map = static_cast<const T*>(call.maps[box.map]) +
+    const T* map = static_cast<const T*>(job.maps[box.map]) +
                    plan.ImageOffset(box.map, box.image);
     TF_ROI_NO_UNROLL
     for (int32_t bin = threadIdx.y; bin < plan.bins(); bin += blockDim.y) {
       const int32_t i = bin / plan.bins_x, j = bin % plan.bins_x;
       const T* upstream =
-          static_cast<const T*>(call.grad_output) + plan.BinOffset(row, i, j);
+          static_cast<const T*>(job.grad_output) + plan.BinOffset(row, i, j);
       // The upstream gradient times load(c), over this thread's channels.
       const auto weigh = [&](auto load) {
         Sum sum = 0;
@@ -73,19 +73,17 @@ __global__ void __launch_bounds__(kWarp* kWarps) BoxKernel(const Call call) {
   const BoxGradient<Sum> total = {add_up(gradient.y), add_up(gradient.x),
                                   F::kVolume ? add_up(gradient.z) : gradient.z};
   if (threadIdx.x == 0 && threadIdx.y == 0) {
-    StoreBoxGradient(plan, F::kVolume, row, box, total, call.grad_boxes);
+    StoreBoxGradient(plan, F::kVolume, row, box, total, job.grad_boxes);
   }
 }
 
 }  // namespace
 
-bool CanRunBoxBackward(const Call& call) {
-  return IsPlainSampledMean(call.plan);
-}
+bool CanRunBoxBackward(const Job& job) { return IsPlainSampledMean(job.plan); }
 
-cudaError_t BoxBackward(const Call& call) {
-  const Plan& plan = call.plan;
-  return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
+cudaError_t BoxBackward(const Job& job) {
+  const Plan& plan = job.plan;
+  return ForPack(job, AllowsWidePacks(job), [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     // Each lane repeats its bin's geometry, so it takes at least two packs.
@@ -94,7 +92,7 @@ cudaError_t BoxBackward(const Call& call) {
     return ForUprightForm(plan, [&](auto form) {
       return Launch(BoxKernel<T, N, decltype(form)>,
                     {dim3(plan.num_boxes), dim3(lanes, kWarp * kWarps / lanes)},
-                    call);
+                    job);
     });
   });
 }

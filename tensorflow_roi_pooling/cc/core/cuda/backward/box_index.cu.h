@@ -1,9 +1,9 @@
 // Finds the boxes that may touch a tile, in their order, without sorting.
 //
 // The index is a set of bit masks with a bit for each box: a mask for each
-// value of the two digits of a plane (a map's Tile::image), for each stripe of
-// rows and for each stripe of columns. The AND of four masks is a tile's
-// candidates. It may hold false ones, but never misses one.
+// value of the two digits of a number for each plane of each map, for each
+// stripe of rows and for each stripe of columns. The AND of four masks is a
+// tile's candidates. It may hold false ones, but never misses one.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_BOX_INDEX_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_BOX_INDEX_CU_H_
@@ -57,8 +57,7 @@ class BoxIndex {
     first_mask_[2] =
         first_mask_[1] +
         std::min<int64_t>(CeilDiv<int64_t>(planes, kLowDigit), kHighDigit);
-    const int64_t budget =
-        16 * int64_t{plan.num_boxes} + 2 * plan.BinOffset(plan.num_boxes, 0, 0);
+    const int64_t budget = 16 * int64_t{plan.num_boxes} + 2 * plan.outputs();
     for (int32_t limit = kMaxStripes; limit > 0; limit /= 2) {
       first_mask_[3] = first_mask_[2] +
                        ChooseStripes(plan, plan.heights, limit, row_shifts_);
@@ -86,8 +85,8 @@ class BoxIndex {
   TF_ROI_SHARED int32_t parts() const { return parts_; }
   bool is_attached() const { return words_ != nullptr; }
 
-  // A block fills in one part of every mask: a
-  // thread reads one box, and then a thread writes one word.
+  // A block fills in one part of every mask. First each thread reads one box,
+  // and then each writes one word.
   template <class F>
   TF_ROI_DEVICE void Build(const Plan& plan, int32_t part) const {
     const Grid grid = F::grid(plan);
@@ -99,17 +98,17 @@ class BoxIndex {
       if (row < plan.num_boxes) {
         const Box box = F::ReadBox(plan, row);
         const Rect cells =
-            box.image < 0 ? Rect{} : Footprint(grid, box, AllBins(plan));
-        const Range images = ImagesUnder<F>(plan, box);
-        reads = !cells.empty() && !images.empty();
+            box.image < 0 ? Rect{} : Footprint(plan, grid, box, AllBins(plan));
+        const Range planes = PlanesUnder<F>(plan, box);
+        reads = !cells.empty() && !planes.empty();
         if (reads) {
-          FindMasks(plan, box.map, images.begin, cells.y.begin, cells.x.begin,
+          FindMasks(plan, box.map, planes.begin, cells.y.begin, cells.x.begin,
                     first);
-          FindMasks(plan, box.map, images.begin, cells.y.end - 1,
+          FindMasks(plan, box.map, planes.begin, cells.y.end - 1,
                     cells.x.end - 1, last);
           // A volume's digits run on past their last value, and so wrap around.
-          last[0] += images.size() - 1;
-          last[1] += (images.end - 1) / kLowDigit - images.begin / kLowDigit;
+          last[0] += planes.size() - 1;
+          last[1] += (planes.end - 1) / kLowDigit - planes.begin / kLowDigit;
         }
       }
       TF_ROI_UNROLL(key, kKeys)
@@ -143,7 +142,7 @@ class BoxIndex {
     if (part >= parts_) return {};
     if (words_ == nullptr) return {{kAllLanes >> (32 - plan.num_boxes)}};
     int32_t masks[kKeys];
-    FindMasks(plan, tile.map, tile.image, tile.cells.y.begin,
+    FindMasks(plan, tile.map, tile.plane, tile.cells.y.begin,
               tile.cells.x.begin, masks);
     BoxBits bits = {{kAllLanes, kAllLanes, kAllLanes, kAllLanes}};
     TF_ROI_UNROLL(key, kKeys) {
@@ -174,11 +173,11 @@ class BoxIndex {
   }
 
   // The mask of each key for one cell.
-  TF_ROI_DEVICE void FindMasks(const Plan& plan, int32_t map, int32_t image,
+  TF_ROI_DEVICE void FindMasks(const Plan& plan, int32_t map, int32_t plane,
                                int32_t y, int32_t x, int32_t* masks) const {
-    const uint32_t plane = static_cast<uint32_t>(image) * plan.num_maps + map;
-    masks[0] = plane % kLowDigit;
-    masks[1] = first_mask_[1] + plane / kLowDigit % kHighDigit;
+    const uint32_t number = static_cast<uint32_t>(plane) * plan.num_maps + map;
+    masks[0] = number % kLowDigit;
+    masks[1] = first_mask_[1] + number / kLowDigit % kHighDigit;
     masks[2] = first_mask_[2] + (y >> row_shifts_[map]);
     masks[3] = first_mask_[3] + (x >> column_shifts_[map]);
   }

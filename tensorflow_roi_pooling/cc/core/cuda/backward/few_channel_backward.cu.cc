@@ -6,7 +6,9 @@
 // then add up their sums, in a fixed order, and one of them adds the totals to
 // the tile. So a sample costs about the same wherever it lies.
 //
-// In a volume a box has such runs for each bin in depth that reads the slice.
+// In a volume a box has such runs for each bin in depth that reads the plane.
+
+#include <algorithm>
 
 #include "tensorflow_roi_pooling/cc/core/cuda/backward/item_lister.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/backward/write_tile.cu.h"
@@ -22,6 +24,13 @@ template <bool kOneSample>
 constexpr int kRunSamples = kOneSample ? 3 : 4;
 template <class T, bool kOneSample>
 constexpr int kWarpsPerProcessor = kOneSample && sizeof(T) <= 4 ? 32 : 20;
+// The blocks that a multiprocessor can hold. ptxas ignores a launch bound that
+// asks for more.
+constexpr int kMostBlocks = TF_ROI_ARCH == 750 || TF_ROI_ARCH == 860 ||
+                                    TF_ROI_ARCH == 870 || TF_ROI_ARCH == 880
+                                ? 16
+                            : TF_ROI_ARCH == 890 || TF_ROI_ARCH >= 1100 ? 24
+                                                                        : 32;
 
 // Along one axis, each bin over the tile has `per_bin` places for the samples
 // in its window.
@@ -31,13 +40,13 @@ struct SampledAxis : AxisOverTile {
   TF_ROI_DEVICE static SampledAxis Of(const Plan& plan, const Axis& axis,
                                       Range bins, Range cells) {
     uint32_t per_bin = 0;
-    if (!NeedsWindow(plan, axis)) {
+    if (!sample_grid::NeedsWindow(plan, axis)) {
       per_bin = axis.samples;
     } else {
       TF_ROI_NO_UNROLL
       for (int32_t bin = bins.begin; bin < bins.end; ++bin)
-        per_bin =
-            Max<uint32_t>(per_bin, SampleWindow(plan, axis, bin, cells).size());
+        per_bin = Max<uint32_t>(
+            per_bin, sample_grid::Window(plan, axis, bin, cells).size());
     }
     return {AxisOverTile::Of(axis, bins), per_bin, per_bin * bins.size()};
   }
@@ -50,8 +59,9 @@ struct SampledAxis : AxisOverTile {
     const Axis whole = {start, bin_size, kOneSample ? 1.0f : samples, size};
     const uint32_t steps = kOneSample ? place : place / per_bin;
     *bin = first_bin + steps;
-    const Range window =
-        kOneSample ? Range{0, 1} : SampleWindow(plan, whole, *bin, cells);
+    const Range window = kOneSample
+                             ? Range{0, 1}
+                             : sample_grid::Window(plan, whole, *bin, cells);
     const int32_t sample =
         window.begin + (kOneSample ? 0 : place - steps * per_bin);
     const Point point = LocateSample(plan, F::grid(plan), whole, *bin, sample);
@@ -64,16 +74,16 @@ struct SampledAxis : AxisOverTile {
   }
 };
 
-struct PlaneOverlap {
+struct FlatOverlap {
   SampledAxis y, x;
   int32_t row;
   float share;  // Of its bin, that a sample has.
 };
-struct VolumeOverlap : PlaneOverlap {
+struct VolumeOverlap : FlatOverlap {
   DepthOverTile z;
 };
 template <class F>
-using Overlap = std::conditional_t<F::kVolume, VolumeOverlap, PlaneOverlap>;
+using Overlap = std::conditional_t<F::kVolume, VolumeOverlap, FlatOverlap>;
 
 // The lanes whose key, of at most 9 bits, equals this lane's.
 TF_ROI_DEVICE uint32_t LanesWithKey(uint32_t key) {
@@ -163,12 +173,12 @@ class SharedTile {
 
 // The whole warp calls this. A lane that `has_run` adds that run of samples.
 template <class T, int N, class F, bool kOneSample>
-TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
+TF_ROI_DEVICE void AddRuns(const Job& job, const Tile& tile, Slice slice,
                            bool has_run, const Overlap<F>& overlap,
                            uint32_t run, const SharedTile<SumOf<T>, N>& sums) {
   using Sum = SumOf<T>;
   constexpr int kRun = kRunSamples<kOneSample>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   int32_t i, j, first_row = 0;
   Sum deep = 1;
   if constexpr (F::kVolume) {
@@ -178,10 +188,10 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
     deep = overlap.z.template Weight<Sum>(plan, tile, k);
     has_run &= deep != 0;
   }
-  const Rect map = WholeMap(plan, F::kGrid, tile);
+  const Rect map = WholeMap(plan, tile);
   const Point x = overlap.x.template Find<F, kOneSample>(
       plan, map.x.end, tile.cells.x, run % overlap.x.places, &j);
-  const T* const column = static_cast<const T*>(call.grad_output) +
+  const T* const column = static_cast<const T*>(job.grad_output) +
                           plan.BinOffset(overlap.row, first_row, j) +
                           slice.first;
   Point ys[kRun];
@@ -222,12 +232,14 @@ TF_ROI_DEVICE void AddRuns(const Call& call, const Tile& tile, Slice slice,
 }
 
 template <class T, int N, class F, bool kOneSample>
-__global__ void __launch_bounds__(kWarp, (kWarpsPerProcessor<T, kOneSample>))
-    FewChannelKernel(const Call call, const Schedule schedule) {
+__global__ void __launch_bounds__(kWarp,
+                                  (std::min(kWarpsPerProcessor<T, kOneSample>,
+                                            kMostBlocks)))
+    FewChannelKernel(const Job job, const Schedule schedule) {
   using Sums = SharedTile<SumOf<T>, N>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   extern __shared__ uint4 shared[];
-  const Task& task = schedule.BlockTask(call.plan);
+  const Task& task = schedule.BlockTask(job.plan);
   if (task.pieces == 0) return;
   const Tile tile = task.tile;
   const Slice slice = {int32_t(task.slice) * N,
@@ -251,22 +263,22 @@ __global__ void __launch_bounds__(kWarp, (kWarpsPerProcessor<T, kOneSample>))
   const bool done = lister.ForEachRound(
       plan, schedule, task, describe, [&](int32_t count, auto item) {
         const auto [overlap, run] = item(Min<int32_t>(threadIdx.x, count - 1));
-        AddRuns<T, N, F, kOneSample>(call, tile, slice, threadIdx.x < count,
+        AddRuns<T, N, F, kOneSample>(job, tile, slice, threadIdx.x < count,
                                      overlap, run, sums);
         __syncwarp();
       });
   if (!done) return;
-  const TileWriter<T> writer(call, schedule, task, slice);
+  const TileWriter<T> writer(job, schedule, task, slice);
   writer.Write(
       [&](const auto& to) { sums.Store(tile.cells, slice.count, to); });
   writer.Finish();
 }
 
 template <class T, class F, bool kOneSample>
-cudaError_t LaunchFewChannels(const Call& call) {
+cudaError_t LaunchFewChannels(const Job& job) {
   constexpr int N = 3;  // Those of an image.
   TaskShape task = {kSide};
-  task.slices = CeilDiv(call.plan.channels, N);
+  task.slices = CeilDiv(job.plan.channels, N);
   task.slice_channels = N;
   task.threads = kWarp;
   task.shared_bytes =
@@ -274,34 +286,34 @@ cudaError_t LaunchFewChannels(const Call& call) {
   task.threads_per_processor = kWarpsPerProcessor<T, kOneSample> * kWarp;
   task.unit = WorkUnit::kSample;
   task.least_piece_work = kLeastPieceSamples;
-  return Schedule(call, task).Run(FewChannelKernel<T, N, F, kOneSample>, call);
+  return Schedule(job, task).Run(FewChannelKernel<T, N, F, kOneSample>, job);
 }
 
 }  // namespace
 
-bool CanRunFewChannelBackward(const Call& call) {
-  const Plan& plan = call.plan;
+bool CanRunFewChannelBackward(const Job& job) {
+  const Plan& plan = job.plan;
   // A warp counts the samples of 32 boxes in 31 bits. Adaptive samples lie over
   // half a cell apart, unless there is one to a bin.
   const auto places = [&](int64_t bins) {
     return plan.sampling_ratio > 0 ? bins * plan.sampling_ratio
-                                   : bins + 3 * MaxSamplesAcross(kSide);
+                                   : bins + 3 * sample_grid::MostAcross(kSide);
   };
   return IsPlainSampledMean(plan) &&
          (plan.grid == Grid::kSamples || plan.sampling_ratio == 1) &&
          plan.bins_z * places(plan.bins_y) * places(plan.bins_x) <= 1 << 25;
 }
 
-cudaError_t FewChannelBackward(const Call& call) {
-  const Plan& plan = call.plan;
-  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+cudaError_t FewChannelBackward(const Job& job) {
+  const Plan& plan = job.plan;
+  return ForDtype<__half, __nv_bfloat16>(job.plan.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
-    if (plan.is_volume) return LaunchFewChannels<T, VolumeForm, false>(call);
+    if (plan.is_volume) return LaunchFewChannels<T, VolumeForm, false>(job);
     if (plan.grid == Grid::kPoints)
-      return LaunchFewChannels<T, Form<Grid::kPoints>, true>(call);
+      return LaunchFewChannels<T, Form<Grid::kPoints>, true>(job);
     return plan.sampling_ratio == 1
-               ? LaunchFewChannels<T, Form<Grid::kSamples>, true>(call)
-               : LaunchFewChannels<T, Form<Grid::kSamples>, false>(call);
+               ? LaunchFewChannels<T, Form<Grid::kSamples>, true>(job)
+               : LaunchFewChannels<T, Form<Grid::kSamples>, false>(job);
   });
 }
 

@@ -21,27 +21,27 @@ constexpr int kMaxThreads =
 
 template <class T, bool kPacked, class Rule, bool kSensitive>
 __global__ void __launch_bounds__(kMaxThreads<Rule>, 1)
-    GatherKernel(const Call call, const Schedule schedule,
+    GatherKernel(const Job job, const Schedule schedule,
                  const GatherShape shape) {
   extern __shared__ uint4 shared[];
   using Part = Gatherer<T, kPacked, Rule>;
-  const Task& task = schedule.BlockTask(call.plan);
+  const Task& task = schedule.BlockTask(job.plan);
   if (task.pieces == 0) return;
   const uint32_t thread = threadIdx.x;
   if constexpr (kSensitive) {
     // Neighbouring threads take neighbouring bins, as the map's channels do.
-    Part(call, schedule, shape, shared, task, task.slice % shape.channel_slices,
+    Part(job, schedule, shape, shared, task, task.slice % shape.channel_slices,
          thread % shape.groups, thread / shape.groups)
         .GatherByBin(task.slice / shape.channel_slices * shape.groups);
   } else {
-    Part(call, schedule, shape, shared, task, task.slice, thread / shape.lanes,
+    Part(job, schedule, shape, shared, task, task.slice, thread / shape.lanes,
          thread % shape.lanes)
         .GatherInTurns();
   }
 }
 
-bool HasLittleSharedMemory(const Call& call) {
-  return call.gpu.processor_shared_bytes < kAmpleSharedBytes;
+bool HasLittleSharedMemory(const Job& job) {
+  return job.gpu.processor_shared_bytes < kAmpleSharedBytes;
 }
 
 struct Groups {
@@ -51,20 +51,20 @@ struct Groups {
 
 // Each group adds a copy to clear and to sum, so there are only as many as it
 // takes to fill the GPU, or else a warp.
-Groups ChooseGroups(const Call& call, int32_t packs) {
-  const Plan& plan = call.plan;
+Groups ChooseGroups(const Job& job, int32_t packs) {
+  const Plan& plan = job.plan;
   if (plan.position_sensitive) {
     const int32_t lanes = EvenPart(packs, kWarp);
     return {lanes, EvenPart(plan.bins(), 4 * kWarp / lanes)};
   }
-  if (HasLittleSharedMemory(call)) {
+  if (HasLittleSharedMemory(job)) {
     // Four warps, none of them idle.
     int32_t lanes = EvenPart(packs, 4 * kWarp);
     if (4 * kWarp % lanes >= kWarp) lanes = EvenPart(packs, kWarp);
     return {lanes, 4 * kWarp / lanes};
   }
   const int64_t tile_threads =
-      CeilDiv<int64_t>(call.gpu.processors * kGatherThreadsPerProcessor *
+      CeilDiv<int64_t>(job.gpu.processors * kGatherThreadsPerProcessor *
                            (plan.is_volume ? kVolumeSpread : 1),
                        Tiling(plan, kTileSide).count());
   if (packs <= kWarp / kGatherMostGroups) {
@@ -81,11 +81,11 @@ Groups ChooseGroups(const Call& call, int32_t packs) {
 }
 
 template <class T, bool kPacked, class Rule, bool kSensitive = false>
-cudaError_t Gather(const Call& call) {
+cudaError_t Gather(const Job& job) {
   constexpr int N = Rule::Sums::N;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const int32_t packs = CeilDiv(plan.output_channels, N);
-  Groups groups = ChooseGroups(call, packs);
+  Groups groups = ChooseGroups(job, packs);
   TaskShape task = {kTileSide};
   int32_t listers = 0;
   for (;; --groups.count) {
@@ -93,13 +93,13 @@ cudaError_t Gather(const Call& call) {
         Max(CeilDiv(groups.lanes * groups.count, kWarp), groups.least_warps) *
         kWarp;
     listers =
-        HasLittleSharedMemory(call)
+        HasLittleSharedMemory(job)
             ? kWarp
             : CountListers(plan, std::min(task.threads, groups.count * kWarp));
     task.shared_bytes =
         Gatherer<T, kPacked, Rule>::Bytes(task.threads, listers, kSensitive);
-    if (groups.count == 1 || task.shared_bytes + int32_t{sizeof(Task)} <=
-                                 call.gpu.block_shared_bytes)
+    if (groups.count == 1 ||
+        task.shared_bytes + int32_t{sizeof(Task)} <= job.gpu.block_shared_bytes)
       break;
   }
   const uint32_t channel_slices = CeilDiv(packs, groups.lanes);
@@ -119,58 +119,58 @@ cudaError_t Gather(const Call& call) {
                              listers,
                              prefetch,
                              RowFinder(plan.widths[0])};
-  return Schedule(call, task)
-      .Run(GatherKernel<T, kPacked, Rule, kSensitive>, call, shape);
+  return Schedule(job, task).Run(GatherKernel<T, kPacked, Rule, kSensitive>,
+                                 job, shape);
 }
 
 // A thread has N channels.
 template <class T, int N, bool kPacked>
-cudaError_t GatherChannels(const Call& call) {
+cudaError_t GatherChannels(const Job& job) {
   using Sum = SumOf<T>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   if (!plan.maximum) {
     return ForBilinearForm(plan, [&](auto form) {
-      return Gather<T, kPacked, MeanRule<Sum, N, decltype(form)>>(call);
+      return Gather<T, kPacked, MeanRule<Sum, N, decltype(form)>>(job);
     });
   }
   if (plan.grid == Grid::kSamples)
-    return Gather<T, kPacked, SampleMaxRule<Sum, N>>(call);
-  return call.narrow_winners()
-             ? Gather<T, kPacked, CellMaxRule<Sum, N, uint16_t>>(call)
-             : Gather<T, kPacked, CellMaxRule<Sum, N, int32_t>>(call);
+    return Gather<T, kPacked, SampleMaxRule<Sum, N>>(job);
+  return job.plan.narrow_winners()
+             ? Gather<T, kPacked, CellMaxRule<Sum, N, uint16_t>>(job)
+             : Gather<T, kPacked, CellMaxRule<Sum, N, int32_t>>(job);
 }
 
 }  // namespace
 
-bool CanRunGatherBackward(const Call& call) {
-  const Plan& plan = call.plan;
+bool CanRunGatherBackward(const Job& job) {
+  const Plan& plan = job.plan;
   const bool plain = plan.grid == Grid::kCells || plan.grid == Grid::kSamples;
   if (plan.position_sensitive) return !plan.maximum && plain;
   return plan.maximum ? plain : plan.grid != Grid::kCells;
 }
 
-cudaError_t GatherBackward(const Call& call) {
-  const Plan& plan = call.plan;
-  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+cudaError_t GatherBackward(const Job& job) {
+  const Plan& plan = job.plan;
+  return ForDtype<__half, __nv_bfloat16>(job.plan.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     using Sum = SumOf<T>;
     constexpr int kFull = kWide<Sum>, kHalf = kFull / 2;
     if (plan.position_sensitive) {
       return plan.grid == Grid::kCells
                  ? Gather<T, false, MeanRule<Sum, kHalf, Form<Grid::kCells>>,
-                          true>(call)
+                          true>(job)
                  : Gather<T, false, MeanRule<Sum, kHalf, Form<Grid::kSamples>>,
-                          true>(call);
+                          true>(job);
     }
-    const bool ample = !HasLittleSharedMemory(call);
-    if (ample && AllowsWidePacks(call))
-      return GatherChannels<T, kFull, true>(call);
+    const bool ample = !HasLittleSharedMemory(job);
+    if (ample && AllowsWidePacks(job))
+      return GatherChannels<T, kFull, true>(job);
     // Each case here adds over a megabyte to the wheel for each type.
     if constexpr (std::is_same_v<T, float>) {
       if (ample && plan.channels > kHalf * kWarp)
-        return GatherChannels<T, kFull, false>(call);
+        return GatherChannels<T, kFull, false>(job);
     }
-    return GatherChannels<T, kHalf, false>(call);
+    return GatherChannels<T, kHalf, false>(job);
   });
 }
 

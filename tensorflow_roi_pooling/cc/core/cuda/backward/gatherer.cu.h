@@ -46,12 +46,12 @@ class Gatherer {
            (sensitive ? listers * sizeof(int32_t) : 0);
   }
 
-  TF_ROI_DEVICE Gatherer(const Call& call, const Schedule& schedule,
+  TF_ROI_DEVICE Gatherer(const Job& job, const Schedule& schedule,
                          const GatherShape& shape, void* shared,
                          const Task& task, int32_t slice, int32_t group,
                          int32_t lane)
-      : call_(call),
-        plan_(call.plan),
+      : job_(job),
+        plan_(job.plan),
         schedule_(schedule),
         shape_(shape),
         shared_(shared),
@@ -84,7 +84,7 @@ class Gatherer {
           __syncthreads();
         });
     if (!done) return;
-    const TileWriter<T> writer(call_, schedule_, task_,
+    const TileWriter<T> writer(job_, schedule_, task_,
                                {first_channel_, slice_channels()});
     if (group_ < groups)
       writer.Write([&](const auto& to) { StoreTotal(busy_groups, to); });
@@ -131,7 +131,7 @@ class Gatherer {
         });
     if (!done) return;
     __syncthreads();
-    const TileWriter<T> writer(call_, schedule_, task_,
+    const TileWriter<T> writer(job_, schedule_, task_,
                                {first_channel_ * plan_.bins() + first_bin,
                                 slice_channels(), last_bin + 1 - first_bin});
     if (active) writer.Write([&](const auto& to) { StoreOwn(to); });
@@ -154,10 +154,10 @@ class Gatherer {
 
   TF_ROI_DEVICE void Prefetch(int64_t offset) const {
     if (!shape_.prefetch) return;
-    PrefetchElements<T>(call_.grad_output, offset + first_channel_,
+    PrefetchElements<T>(job_.grad_output, offset + first_channel_,
                         slice_channels());
     if (kHasWinners)
-      PrefetchElements<Winner>(call_.winners, offset + first_channel_,
+      PrefetchElements<Winner>(job_.winners, offset + first_channel_,
                                slice_channels());
   }
 
@@ -165,9 +165,9 @@ class Gatherer {
   // more than one, every thread of the warp calls this.
   template <int kCount, class Entry>
   TF_ROI_DEVICE void Add(int32_t entries, Entry entry) const {
-    const T* upstream = channels_.template Start<T>(call_.grad_output);
+    const T* upstream = channels_.template Start<T>(job_.grad_output);
     const Winner* chosen =
-        kHasWinners ? channels_.template Start<Winner>(call_.winners) : nullptr;
+        kHasWinners ? channels_.template Start<Winner>(job_.winners) : nullptr;
     typename Channels::template Loaded<T> gradients[kCount];
     typename Channels::template Loaded<Winner> winners[kCount];
     TF_ROI_UNROLL(k, kCount) {
@@ -232,7 +232,7 @@ class Gatherer {
     }
   }
 
-  const Call& call_;
+  const Job& job_;
   const Plan& plan_;
   const Schedule& schedule_;
   const GatherShape& shape_;

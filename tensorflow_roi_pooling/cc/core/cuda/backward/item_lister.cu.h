@@ -2,9 +2,10 @@
 // round at a time and always in the same order.
 //
 // Geometry costs far more than adding one bin's gradient, so a block does it
-// once for all its channels, and in parallel. Its first threads are the
-// listers. They take a part of the index each, then a candidate box each, and
-// then an item each.
+// once for all its channels, and in parallel. The block's first threads are its
+// listers, and work in three steps. Each lister reads one part of the box
+// index, which gives the candidate boxes. Each then describes one candidate,
+// and counts its items. Last, each prepares one item.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_ITEM_LISTER_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_ITEM_LISTER_CU_H_

@@ -58,8 +58,8 @@ TF_ROI_DEVICE void MultiplyAdd(const uint32_t (&a)[4], const uint32_t (&b)[2],
 template <class T, class Rule>
 class Product {
  public:
-  TF_ROI_DEVICE Product(const Call& call, int32_t first_channel)
-      : call_(call), channel_(first_channel + group() * kPack) {}
+  TF_ROI_DEVICE Product(const Job& job, int32_t first_channel)
+      : job_(job), channel_(first_channel + group() * kPack) {}
 
   // Every thread of the warp calls this.
   TF_ROI_DEVICE void Add(const BinList<Rule>& list, int32_t entries) {
@@ -73,7 +73,7 @@ class Product {
   template <class To>
   TF_ROI_DEVICE void Store(const Rect& tile, int32_t first_channel,
                            const To& destination) const {
-    if (channel_ >= call_.plan.channels) return;
+    if (channel_ >= job_.plan.channels) return;
     const int32_t y = Cell(0) / kTileSide, x = Cell(0) % kTileSide;
     TF_ROI_UNROLL(down, 2) {
       auto* row = Pinned(destination.At(y + 2 * down, x, 0) +
@@ -134,14 +134,14 @@ class Product {
     }
   }
 
-  // In place of a pack past the end, the last.
+  // A thread whose pack lies past the last channel loads the last pack.
   TF_ROI_DEVICE Channels Load(const BinList<Rule>& list, int32_t entry) const {
-    return Channels::Load(static_cast<const T*>(call_.grad_output) +
+    return Channels::Load(static_cast<const T*>(job_.grad_output) +
                           list.offset(entry) +
-                          Min(channel_, call_.plan.channels - kPack));
+                          Min(channel_, job_.plan.channels - kPack));
   }
 
-  // Those of this thread's bins on cell `group` of one half of the tile.
+  // The weights of this thread's bins on cell `group` of one half of the tile.
   TF_ROI_DEVICE static void SplitWeights(const BinList<Rule>& list,
                                          Range entries, int half,
                                          uint32_t (&parts)[kParts][2]) {
@@ -201,36 +201,36 @@ class Product {
     }
   }
 
-  const Call& call_;
+  const Job& job_;
   const int32_t channel_;
   float sums_[4][kPack] = {};  // By cell and channel.
 };
 
 template <class T, class Rule>
 __global__ void __launch_bounds__(kMaxWarps* kWarp, kBlocksPerProcessor)
-    ProductKernel(const Call call, const Schedule schedule,
+    ProductKernel(const Job job, const Schedule schedule,
                   const ProductShape shape) {
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   extern __shared__ uint4 shared[];
-  const Task& task = schedule.BlockTask(call.plan);
+  const Task& task = schedule.BlockTask(job.plan);
   if (task.pieces == 0) return;
   const int32_t step = blockDim.x / kWarp * kWarpChannels;
   const int32_t begin = task.slice * shape.passes * step;
   const int32_t end = begin + Min(shape.passes * step, plan.channels - begin);
   const BinList<Rule> bins(shared, shape.listers, shape.capacity);
-  const TileWriter<T> writer(call, schedule, task, {begin, end - begin});
+  const TileWriter<T> writer(job, schedule, task, {begin, end - begin});
   int32_t listed = 0;
   bool whole = false;  // Whether the list holds all the task's bins.
   TF_ROI_NO_UNROLL
   for (int32_t first = begin; first < end; first += step) {
-    Product<T, Rule> product(call, first + threadIdx.x / kWarp * kWarpChannels);
+    Product<T, Rule> product(job, first + threadIdx.x / kWarp * kWarpChannels);
     if (!whole) {
       whole = true;
       listed = 0;
       const bool done = bins.ForEachRound(
           plan, schedule, task, AllBins(plan),
           [&](int32_t, int32_t, int64_t offset) {
-            PrefetchElements<T>(call.grad_output, offset + first, end - first);
+            PrefetchElements<T>(job.grad_output, offset + first, end - first);
           },
           [&](int32_t count, auto list) {
             if (listed + count > shape.capacity) {
@@ -253,23 +253,23 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, kBlocksPerProcessor)
 
 // Whether there are so many tiles that most have only a few bins. Listing those
 // then takes longer than adding them.
-bool HasSparseTiles(const Call& call) {
-  const Plan& plan = call.plan;
+bool HasSparseTiles(const Job& job) {
+  const Plan& plan = job.plan;
   const int64_t tiles = Tiling(plan, kTileSide).count();
-  return tiles >= kSparseTilesPerProcessor * call.gpu.processors &&
+  return tiles >= kSparseTilesPerProcessor * job.gpu.processors &&
          int64_t{plan.num_boxes} * plan.bins() <= tiles * kTileCells;
 }
 
 template <class T, class F>
-cudaError_t Multiply(const Call& call) {
+cudaError_t Multiply(const Job& job) {
   using Rule = MeanRule<float, kWide<float>, F>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const int32_t runs = CeilDiv(plan.channels, kWarpChannels);
   // Up to kMaxWarps runs share a list: side by side, or in turn on one warp,
   // which then needs more shared memory to itself.
   const int32_t together = EvenPart(runs, kMaxWarps);
-  const bool in_turn = HasSparseTiles(call) &&
-                       call.gpu.processor_shared_bytes >= kAmpleSharedBytes;
+  const bool in_turn = HasSparseTiles(job) &&
+                       job.gpu.processor_shared_bytes >= kAmpleSharedBytes;
   const int32_t passes = in_turn ? together : 1;
   TaskShape task = {kTileSide};
   task.threads = together / passes * kWarp;
@@ -282,22 +282,22 @@ cudaError_t Multiply(const Call& call) {
   task.threads_per_processor = kMaxWarps * kWarp * kBlocksPerProcessor;
   task.unit = WorkUnit::kBin;
   task.least_piece_work = kProductLeastPieceBins;
-  return Schedule(call, task).Run(ProductKernel<T, Rule>, call, shape);
+  return Schedule(job, task).Run(ProductKernel<T, Rule>, job, shape);
 }
 
 template <class T>
-cudaError_t Multiply(const Call& call) {
+cudaError_t Multiply(const Job& job) {
   return ForBilinearForm(
-      call.plan, [&](auto form) { return Multiply<T, decltype(form)>(call); });
+      job.plan, [&](auto form) { return Multiply<T, decltype(form)>(job); });
 }
 
 }  // namespace
 
-bool CanRunProductBackward(const Call& call) {
+bool CanRunProductBackward(const Job& job) {
   // A new GPU may be running code that was compiled for an old one.
   cudaFuncAttributes compiled;
-  return ElementBytes(call.dtype) == 2 && !call.plan.maximum &&
-         call.plan.grid != Grid::kCells && AllowsWidePacks(call) &&
+  return ElementBytes(job.plan.dtype) == 2 && !job.plan.maximum &&
+         job.plan.grid != Grid::kCells && AllowsWidePacks(job) &&
          cudaFuncGetAttributes(
              &compiled,
              ProductKernel<__half, MeanRule<float, kWide<float>,
@@ -306,9 +306,9 @@ bool CanRunProductBackward(const Call& call) {
          compiled.ptxVersion >= kLeastArchitecture;
 }
 
-cudaError_t ProductBackward(const Call& call) {
-  return call.dtype == TF_ROI_FLOAT16 ? Multiply<__half>(call)
-                                      : Multiply<__nv_bfloat16>(call);
+cudaError_t ProductBackward(const Job& job) {
+  return job.plan.dtype == TF_ROI_FLOAT16 ? Multiply<__half>(job)
+                                          : Multiply<__nv_bfloat16>(job);
 }
 
 }  // namespace tf_roi::cuda

@@ -46,16 +46,16 @@ struct SideWeights {
                             int32_t bin, Range side) {
     Sum count = axis.samples;
     if (grid == Grid::kCells) {
-      const Range all = BinCells(axis, {bin, bin + 1});
+      const Range all = cell_grid::CellsOf(axis, bin);
       count = all.size();
       TF_ROI_UNROLL(k, kTileSide) weights[k] = all.Contains(side.begin + k);
     } else if (grid == Grid::kAreas) {
-      const Interval ends = SampleExtent(grid, axis, {bin, bin + 1});
-      const Area<Sum> area(ends.low, ends.high);
+      const area_grid::Bin<Sum> area(
+          Span<area_grid::Offset>(axis, {bin, bin + 1}));
       count = 1;
       TF_ROI_UNROLL(k, kTileSide) weights[k] = area.WeightOf(side.begin + k);
     } else {
-      const Range window = SampleWindow(plan, axis, bin, side);
+      const Range window = sample_grid::Window(plan, axis, bin, side);
       TF_ROI_NO_UNROLL
       for (int32_t sample = window.begin; sample < window.end; ++sample) {
         const Point point = LocateSample(plan, grid, axis, bin, sample);
@@ -86,7 +86,7 @@ class MeanRule {
   // The bins whose loads overlap.
   static constexpr int kBatch = 8;
 
-  // In a volume, `deep` is the bin's weight on the tile's slice.
+  // In a volume, `deep` is the bin's weight on the tile's plane.
   TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,
                              int32_t j, const Rect& tile, Sum deep = 1) {
     uint32_t cells = 0;
@@ -159,10 +159,10 @@ class alignas(16) CellMaxRule {
   static constexpr Grid kGrid = F::kGrid;
   static constexpr int kBatch = 8;
 
-  TF_ROI_DEVICE void Prepare(const Plan&, const Box& box, int32_t i, int32_t j,
-                             const Rect& tile) {
+  TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,
+                             int32_t j, const Rect& tile) {
     const Rect cells =
-        Footprint(Grid::kCells, box, {{i, i + 1}, {j, j + 1}}).Clip(tile);
+        Footprint(plan, Grid::kCells, box, {{i, i + 1}, {j, j + 1}}).Clip(tile);
     first_code_ = cells.y.begin * uint32_t(box.x.size) + cells.x.begin;
     first_cell_ = CellInTile(tile, cells.y.begin, cells.x.begin);
     height_ = Max(cells.y.size(), 0);
@@ -210,8 +210,10 @@ class SampleMaxRule {
   TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,
                              int32_t j, const Rect& tile) {
     const Rect map = WholeMap(box);
-    down_ = {box.y, SampleWindow(plan, box.y, i, map.y), i, tile.y.begin};
-    across_ = {box.x, SampleWindow(plan, box.x, j, map.x), j, tile.x.begin};
+    down_ = {box.y, sample_grid::Window(plan, box.y, i, map.y), i,
+             tile.y.begin};
+    across_ = {box.x, sample_grid::Window(plan, box.x, j, map.x), j,
+               tile.x.begin};
   }
 
   template <class Gradient, class Winners>
@@ -243,7 +245,7 @@ class SampleMaxRule {
     // kNoWinner, like a forged code, is past the window.
     TF_ROI_DEVICE Point Find(uint32_t sample) const {
       if (sample >= uint32_t(window.size())) return {-1, 0};
-      return LocateSample(axis, bin, window.begin + sample);
+      return sample_grid::Locate(axis, bin, window.begin + sample);
     }
   } down_, across_;
 };

@@ -9,8 +9,8 @@ namespace {
 
 template <class F>
 __global__ void __launch_bounds__(TileWork::kThreads)
-    PrepareKernel(const Call call, const Schedule schedule) {
-  schedule.Prepare<F>(call.plan);
+    PrepareKernel(const Job job, const Schedule schedule) {
+  schedule.Prepare<F>(job.plan);
 }
 
 int32_t BlocksAtOnce(const TfRoiGpuLimits& gpu, const TaskShape& shape) {
@@ -24,15 +24,16 @@ int32_t BlocksAtOnce(const TfRoiGpuLimits& gpu, const TaskShape& shape) {
 
 }  // namespace
 
-// It depends on neither the GPU nor the kernel, as XLA needs it before either
-// is known. The index is a must. The rest only spreads the work, and so gives
-// way to keep the workspace smaller than the op's own tensors.
-int64_t WorkspaceBytes(const Plan& plan, int32_t dtype) {
+// The size depends on neither the GPU nor the kernel, as XLA needs it before
+// either is known. Only the index is required. The rest spreads the work, and
+// is cut short to keep the workspace smaller than the op's own tensors.
+int64_t WorkspaceBytes(const Plan& plan) {
+  if (plan.pass != TF_ROI_BACKWARD) return 0;
   if (plan.num_boxes <= kWarp &&
       int64_t{plan.num_boxes} * plan.bins() < kLeastIndexedBins)
     return 0;
-  const double element_bytes = ElementBytes(dtype);
-  const double output = plan.BinOffset(plan.num_boxes, 0, 0) * element_bytes;
+  const double element_bytes = ElementBytes(plan.dtype);
+  const double output = plan.outputs() * element_bytes;
   double maps = 0;
   for (int32_t map = 0; map < plan.num_maps; ++map)
     maps += plan.ImageOffset(map, plan.batch) * element_bytes;
@@ -43,24 +44,24 @@ int64_t WorkspaceBytes(const Plan& plan, int32_t dtype) {
       index, std::min(index + work + partial_sums, maps + output));
 }
 
-Schedule::Schedule(const Call& call, const TaskShape& shape)
+Schedule::Schedule(const Job& job, const TaskShape& shape)
     : shape_(shape),
-      tiling_(call.plan, shape.tile_side),
-      index_(call.plan),
+      tiling_(job.plan, shape.tile_side),
+      index_(job.plan),
       slices_(shape.slices) {
-  const int64_t bytes = WorkspaceBytes(call.plan, call.dtype);
+  const int64_t bytes = WorkspaceBytes(job.plan);
   if (bytes == 0) return;
-  char* next = static_cast<char*>(call.device.workspace);
+  char* next = static_cast<char*>(job.device.workspace);
   index_.Attach(next, shape.tile_side);
   next += index_.bytes();
 
   const TileWork work(tiling_);
-  const int64_t sum_bytes = slot_sums() * Max(ElementBytes(call.dtype), 4);
+  const int64_t sum_bytes = slot_sums() * Max(ElementBytes(job.plan.dtype), 4);
   const int64_t slots =
       std::min<int64_t>(
           (bytes - index_.bytes() - work.bytes()) / (sum_bytes + 4),
-          BlocksAtOnce(call.gpu, shape) * kSlotsPerBlockPercent *
-              (call.plan.is_volume ? kVolumeSpread : 1) / 100) /
+          BlocksAtOnce(job.gpu, shape) * kSlotsPerBlockPercent *
+              (job.plan.is_volume ? kVolumeSpread : 1) / 100) /
       shape.slices;
   if (slots < 2) return;
   slots_ = slots;
@@ -72,12 +73,12 @@ Schedule::Schedule(const Call& call, const TaskShape& shape)
   arrivals_ = reinterpret_cast<uint32_t*>(next);
 }
 
-cudaError_t Schedule::LaunchPreparation(const Call& call) const {
+cudaError_t Schedule::LaunchPreparation(const Job& job) const {
   if (!index_.is_attached()) return cudaSuccess;
-  return ForAnyForm(call.plan, [&](auto form) {
+  return ForAnyForm(job.plan, [&](auto form) {
     return Launch(
         PrepareKernel<decltype(form)>,
-        {dim3(work_.runs() + index_.parts()), dim3(TileWork::kThreads)}, call,
+        {dim3(work_.runs() + index_.parts()), dim3(TileWork::kThreads)}, job,
         *this);
   });
 }

@@ -43,21 +43,21 @@ struct alignas(16) Task {
 class Schedule {
  public:
   // Lays the schedule out in the call's workspace.
-  Schedule(const Call& call, const TaskShape& shape);
+  Schedule(const Job& job, const TaskShape& shape);
 
-  // Fills the workspace, and runs kernel(call, schedule, arguments...).
+  // Fills the workspace, and runs kernel(job, schedule, arguments...).
   template <class... Arguments>
-  cudaError_t Run(void (*kernel)(Call, Schedule, Arguments...),
-                  const Call& call, Arguments... arguments) const {
+  cudaError_t Run(void (*kernel)(Job, Schedule, Arguments...), const Job& job,
+                  Arguments... arguments) const {
     if (shape_.shared_bytes + sizeof(Task) > 48 << 10)
       TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel, sizeof(Task)));
-    TF_ROI_RETURN_IF_FAILED(LaunchPreparation(call));
+    TF_ROI_RETURN_IF_FAILED(LaunchPreparation(job));
     const int64_t blocks = (slots_ + tiling_.count()) * shape_.slices;
     const int64_t lines = CeilDiv(blocks, kMaxGridX);
     return Launch(kernel,
                   {dim3(CeilDiv(blocks, lines), lines), dim3(shape_.threads),
                    size_t(shape_.shared_bytes)},
-                  call, *this, arguments...);
+                  job, *this, arguments...);
   }
 
   // Every thread of the preparing kernel calls this.
@@ -111,7 +111,7 @@ class Schedule {
   }
 
  private:
-  cudaError_t LaunchPreparation(const Call& call) const;
+  cudaError_t LaunchPreparation(const Job& job) const;
 
   TF_ROI_DEVICE uint64_t PieceWork(uint64_t total) const {
     return Max<uint64_t>(CeilDiv<uint64_t>(total, slots_),

@@ -26,10 +26,10 @@ TF_ROI_DEVICE Range BinsAcross(Grid grid, const Axis& axis, Range bins,
   if (axis.samples == 0) return {};
   // Negation is exact, so a mirrored box can be searched as an ordinary one.
   const float sign = axis.bin_size < 0 ? -1.0f : 1.0f;
-  const Interval wanted = Between(sign * interval.low, sign * interval.high);
+  const Interval wanted = Ordered(sign * interval.low, sign * interval.high);
   const Axis rising = {sign * axis.start, sign * axis.bin_size, axis.samples};
-  const float first = SampleOffset(rising, 0.0f, grid);
-  const float last = SampleOffset(rising, rising.samples - 1.0f, grid);
+  const float first = SampleOffset(grid, rising, 0.0f);
+  const float last = SampleOffset(grid, rising, rising.samples - 1.0f);
   return SearchBins(
       bins,
       [&](int32_t bin) { return BinStart(rising, bin) + last < wanted.low; },
@@ -38,20 +38,21 @@ TF_ROI_DEVICE Range BinsAcross(Grid grid, const Axis& axis, Range bins,
       });
 }
 
-TF_ROI_DEVICE Range BinsOver(Grid grid, const Axis& axis, Range bins,
-                             Range cells, bool unbounded) {
+TF_ROI_DEVICE Range BinsOver(const Plan& plan, Grid grid, const Axis& axis,
+                             Range bins, Range cells) {
   if (grid != Grid::kCells) {
-    return BinsAcross(
-        grid, axis, bins,
-        unbounded ? UnboundedReach(cells, axis.size) : Reach(cells));
+    return BinsAcross(grid, axis, bins,
+                      grid == Grid::kPoints
+                          ? point_grid::Reach(plan.points, cells, axis.size)
+                          : Reach(cells));
   }
   return SearchBins(
       bins,
       [&](int32_t bin) {
-        return BinCells(axis, {bin, bin + 1}).end <= cells.begin;
+        return cell_grid::CellsOf(axis, bin).end <= cells.begin;
       },
       [&](int32_t bin) {
-        return BinCells(axis, {bin, bin + 1}).begin < cells.end;
+        return cell_grid::CellsOf(axis, bin).begin < cells.end;
       });
 }
 
@@ -60,24 +61,21 @@ template <class F>
 TF_ROI_DEVICE Rect BinsOver(const Plan& plan, const Box& box, const Rect& bins,
                             const Tile& tile) {
   const Grid grid = F::grid(plan);
-  const int32_t image = F::kVolume ? tile.image / plan.depth : tile.image;
+  const int32_t image = F::kVolume ? tile.plane / plan.depth : tile.plane;
   if (box.image != image || box.map != tile.map) return {};
   if (grid != Grid::kRotatedSamples) {
-    const bool unbounded = IsUnbounded(grid, box);
-    return {BinsOver(grid, box.y, bins.y, tile.cells.y, unbounded),
-            BinsOver(grid, box.x, bins.x, tile.cells.x, unbounded)};
+    return {BinsOver(plan, grid, box.y, bins.y, tile.cells.y),
+            BinsOver(plan, grid, box.x, bins.x, tile.cells.x)};
   }
   const Rotation& r = box.rotation;
-  const Target target(r, tile.cells);
+  const rotated_grid::Target target(r, tile.cells);
   return {BinsAcross(grid, box.y, bins.y, target.Along(r.cos, r.sin)),
           BinsAcross(grid, box.x, bins.x, target.Along(-r.sin, r.cos))};
 }
 
 // The WholeMap of any box on a tile's map.
-TF_ROI_DEVICE Rect WholeMap(const Plan& plan, Grid grid, const Tile& tile) {
-  const bool points = grid == Grid::kPoints;
-  return {{0, (points ? plan.points.heights : plan.heights)[tile.map]},
-          {0, (points ? plan.points.widths : plan.widths)[tile.map]}};
+TF_ROI_DEVICE Rect WholeMap(const Plan& plan, const Tile& tile) {
+  return {{0, plan.read_heights[tile.map]}, {0, plan.read_widths[tile.map]}};
 }
 
 // An axis of a box and the first of its bins over a tile, in few enough words
@@ -94,7 +92,7 @@ struct AxisOverTile {
   }
 };
 
-// The same in a volume's depth: the bins that may read a tile's slice.
+// A volume's depth, and the bins along it that may read a tile's plane.
 struct DepthOverTile {
   float start, bin_size, samples;
   uint16_t first_bin, bins;
@@ -102,25 +100,25 @@ struct DepthOverTile {
   TF_ROI_DEVICE static DepthOverTile Of(const Plan& plan, const Axis& z,
                                         const Tile& tile) {
     const Range over = BinsAcross(VolumeForm::grid(plan), z, {0, plan.bins_z},
-                                  Reach(SliceOf(plan, tile)));
+                                  Reach(PlaneOf(plan, tile)));
     return {z.start, z.bin_size, z.samples, uint16_t(over.begin),
             uint16_t(over.size())};
   }
 
-  // That of bin k on the slice.
+  // The weight of bin k on the tile's plane.
   template <class Sum>
   TF_ROI_DEVICE Sum Weight(const Plan& plan, const Tile& tile,
                            int32_t k) const {
     Sum found = 0;
     ForEachTap<Sum>(
         plan, VolumeForm::grid(plan), {start, bin_size, samples, plan.depth}, k,
-        SliceOf(plan, tile), [&](int32_t, Sum weight) { found = weight; });
+        PlaneOf(plan, tile), [&](int32_t, Sum weight) { found = weight; });
     return found;
   }
 
  private:
-  TF_ROI_DEVICE static Range SliceOf(const Plan& plan, const Tile& tile) {
-    const int32_t z = tile.image % plan.depth;
+  TF_ROI_DEVICE static Range PlaneOf(const Plan& plan, const Tile& tile) {
+    const int32_t z = tile.plane % plan.depth;
     return {z, z + 1};
   }
 };

@@ -51,7 +51,7 @@ class TileWork {
     // A run that goes on to the next map wraps around the images.
     const int32_t depth = F::kVolume ? plan.depth : 1;
     const auto has_image = [&](int32_t image) {
-      return (image >= from.image / depth) + (image <= to.image / depth) +
+      return (image >= from.plane / depth) + (image <= to.plane / depth) +
                  from.map - to.map >
              1;
     };
@@ -66,12 +66,12 @@ class TileWork {
       if (box.image < 0 || box.map > from.map || box.map < to.map) continue;
       const uint32_t work =
           Min(Estimate<F>(plan, box, tiling.side(), unit), most);
-      const Rect cells = Footprint(grid, box, AllBins(plan));
-      Range images = ImagesUnder<F>(plan, box);
-      if (F::kVolume) images = images.Clip({from.image, to.image + 1});
+      const Rect cells = Footprint(plan, grid, box, AllBins(plan));
+      Range planes = PlanesUnder<F>(plan, box);
+      if (F::kVolume) planes = planes.Clip({from.plane, to.plane + 1});
       TF_ROI_NO_UNROLL
-      for (int32_t n = 0; n < (F::kVolume ? images.size() : 1); ++n) {
-        tiling.ForEachRow(box.map, images.begin + n, cells, first, kRunTiles,
+      for (int32_t n = 0; n < (F::kVolume ? planes.size() : 1); ++n) {
+        tiling.ForEachRow(box.map, planes.begin + n, cells, first, kRunTiles,
                           [&](Range tiles) {
                             atomicAdd(marks + tiles.begin, work);
                             atomicSub(marks + tiles.end, work);
@@ -84,7 +84,7 @@ class TileWork {
 
   TF_ROI_DEVICE const uint32_t* Of(uint64_t tile) const { return work_ + tile; }
 
-  // Whole warps call this, and the next.
+  // Whole warps call Total and Find.
   TF_ROI_DEVICE uint64_t Total() const {
     uint64_t total = 0;
     for (uint32_t run = lane(); run < runs_; run += kWarp)

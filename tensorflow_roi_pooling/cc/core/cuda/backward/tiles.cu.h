@@ -3,9 +3,9 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_TILES_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_BACKWARD_TILES_CU_H_
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/form.cu.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/pack.cu.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cuda {
 
@@ -15,17 +15,17 @@ constexpr int kTileCells = kTileSide * kTileSide;
 
 struct Tile {
   int32_t map;
-  int32_t image;  // Each slice of a volume counts as one, as in SliceOffset.
+  int32_t plane;  // As in Plan::PlaneOffset.
   Rect cells;
 };
 
-// The values of Tile::image that a box may read.
+// The values of Tile::plane that a box may read.
 template <class F>
-TF_ROI_DEVICE Range ImagesUnder(const Plan& plan, const Box& box) {
+TF_ROI_DEVICE Range PlanesUnder(const Plan& plan, const Box& box) {
   if (!F::kVolume) return {box.image, box.image + 1};
-  const Range slices = DepthFootprint(F::grid(plan), box, {0, plan.bins_z});
+  const Range deep = Footprint(plan, F::grid(plan), box.z, {0, plan.bins_z});
   const int32_t first = box.image * plan.depth;
-  return {first + slices.begin, first + slices.end};
+  return {first + deep.begin, first + deep.end};
 }
 
 // Numbers the tiles, coarsest map first: its tiles have the most bins, and so
@@ -53,18 +53,18 @@ class Tiling {
     TF_ROI_NO_UNROLL
     while (number < first_[map]) ++map;
     const auto [line, column] = across_[map].Divide(number - first_[map]);
-    const auto [image, row] = down_[map].Divide(line);
+    const auto [plane, row] = down_[map].Divide(line);
     const int32_t y = row << shift_, x = column << shift_;
     return {map,
-            int32_t(image),
+            int32_t(plane),
             {{y, Min(y + side(), plan.heights[map])},
              {x, Min(x + side(), plan.widths[map])}}};
   }
 
-  // Calls visit(tiles) for each row of tiles under `cells` of an image, as
+  // Calls visit(tiles) for each row of tiles under `cells` of a plane, as
   // far as they are among the `count` from `first` on, and counted from there.
   template <class Visit>
-  TF_ROI_DEVICE void ForEachRow(int32_t map, int32_t image, const Rect& cells,
+  TF_ROI_DEVICE void ForEachRow(int32_t map, int32_t plane, const Rect& cells,
                                 uint64_t first, int32_t count,
                                 Visit visit) const {
     if (cells.empty()) return;
@@ -72,7 +72,7 @@ class Tiling {
     const int32_t left = cells.x.begin >> shift_;
     const int32_t width = ((cells.x.end - 1) >> shift_) + 1 - left;
     const int64_t top_row =
-        first_[map] + int64_t{image} * down_[map].value() * across - first;
+        first_[map] + int64_t{plane} * down_[map].value() * across - first;
     int64_t begin = top_row + (cells.y.begin >> shift_) * across + left;
     const int64_t end = Min<int64_t>(
         top_row + (((cells.y.end - 1) >> shift_) + 1) * across, count);

@@ -36,9 +36,9 @@ class TileWriter {
  public:
   using Sum = SumOf<T>;
 
-  TF_ROI_DEVICE TileWriter(const Call& call, const Schedule& schedule,
+  TF_ROI_DEVICE TileWriter(const Job& job, const Schedule& schedule,
                            const Task& task, Slice slice)
-      : call_(call), schedule_(schedule), task_(task), slice_(slice) {}
+      : job_(job), schedule_(schedule), task_(task), slice_(slice) {}
 
   // Calls store(destination), which writes this thread's sums.
   template <class Store>
@@ -77,12 +77,12 @@ class TileWriter {
   using Vector = Pack<Sum, kWide<Sum>>;
 
   TF_ROI_DEVICE Destination<T> Gradient() const {
-    const Plan& plan = call_.plan;
+    const Plan& plan = job_.plan;
     const Tile& tile = task_.tile;
     const int64_t row_step = int64_t{plan.widths[tile.map]} * plan.channels;
-    T* const image = static_cast<T*>(call_.grad_maps[tile.map]) +
-                     plan.SliceOffset(tile.map, tile.image);
-    return {image + tile.cells.y.begin * row_step +
+    T* const plane = static_cast<T*>(job_.grad_maps[tile.map]) +
+                     plan.PlaneOffset(tile.map, tile.plane);
+    return {plane + tile.cells.y.begin * row_step +
                 int64_t{tile.cells.x.begin} * plan.channels + slice_.first,
             row_step, plan.channels, plan.channel_step()};
   }
@@ -136,7 +136,7 @@ class TileWriter {
     }
   }
 
-  const Call& call_;
+  const Job& job_;
   const Schedule& schedule_;
   const Task& task_;
   const Slice slice_;

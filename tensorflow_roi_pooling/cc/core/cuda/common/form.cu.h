@@ -3,6 +3,7 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_COMMON_FORM_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_COMMON_FORM_CU_H_
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/primitives.cu.h"
 
 namespace tf_roi::cuda {
@@ -33,7 +34,7 @@ cudaError_t ForUprightForm(const Plan& plan, Run run) {
   return run(Form<Grid::kSamples>{});
 }
 
-// The same for any grid but cells.
+// As ForUprightForm, for any grid but cells.
 template <class Run>
 cudaError_t ForBilinearForm(const Plan& plan, Run run) {
   if (plan.grid == Grid::kRotatedSamples)

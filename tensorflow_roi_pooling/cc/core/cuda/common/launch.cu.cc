@@ -14,22 +14,23 @@ Shape last_shape;
 
 }  // namespace
 
-bool AllowsWidePacks(const Call& call) {
-  const Plan& plan = call.plan;
+bool AllowsWidePacks(const Job& job) {
+  const Plan& plan = job.plan;
   for (int32_t map = 0; map < plan.num_maps; ++map) {
-    if (!IsAligned(call.maps[map]) || !IsAligned(call.grad_maps[map])) {
+    if (!IsAligned(job.maps[map]) || !IsAligned(job.grad_maps[map])) {
       return false;
     }
   }
   return !plan.position_sensitive &&
-         int64_t{plan.channels} * ElementBytes(call.dtype) % 16 == 0 &&
-         IsAligned(call.output) && IsAligned(call.grad_output) &&
-         IsAligned(call.winners) && IsAligned(call.output_winners);
+         int64_t{plan.channels} * ElementBytes(job.plan.dtype) % 16 == 0 &&
+         IsAligned(job.output) && IsAligned(job.grad_output) &&
+         IsAligned(job.winners) && IsAligned(job.output_winners);
 }
 
-bool HasSmallImages(const Call& call) {
-  for (int32_t map = 0; map < call.plan.num_maps; ++map) {
-    if (call.plan.ImageOffset(map, 1) * ElementBytes(call.dtype) > INT32_MAX) {
+bool HasSmallImages(const Job& job) {
+  for (int32_t map = 0; map < job.plan.num_maps; ++map) {
+    if (job.plan.ImageOffset(map, 1) * ElementBytes(job.plan.dtype) >
+        INT32_MAX) {
       return false;
     }
   }
@@ -37,13 +38,13 @@ bool HasSmallImages(const Call& call) {
 }
 
 cudaError_t LaunchRecorded(const void* kernel, const Shape& shape,
-                           const Call& call, void** arguments) {
+                           const Job& job, void** arguments) {
   // As a GPU would whose limit this is.
-  if (shape.shared_bytes > size_t(call.gpu.block_shared_bytes))
+  if (shape.shared_bytes > size_t(job.gpu.block_shared_bytes))
     return cudaErrorInvalidValue;
   TF_ROI_RETURN_IF_FAILED(cudaLaunchKernel(
       kernel, shape.grid, shape.block, arguments, shape.shared_bytes,
-      static_cast<cudaStream_t>(call.device.stream)));
+      static_cast<cudaStream_t>(job.device.stream)));
   const std::lock_guard lock(mutex);
   ++launch_count;
   last_kernel = kernel;

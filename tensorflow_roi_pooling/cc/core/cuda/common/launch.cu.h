@@ -25,10 +25,10 @@ inline bool IsAligned(const void* pointer) {
 }
 
 // Whether every access of the call may be 16 bytes wide.
-bool AllowsWidePacks(const Call& call);
+bool AllowsWidePacks(const Job& job);
 
 // Whether offsets within one image fit 31 bits, in bytes.
-bool HasSmallImages(const Call& call);
+bool HasSmallImages(const Job& job);
 
 // Lets `kernel` have all the shared memory that a block can, but for
 // `static_bytes`. Calls on other threads set the same, and so do not race.
@@ -54,16 +54,16 @@ struct Shape {
 
 // Launches a kernel on the call's stream, and keeps a record of that.
 cudaError_t LaunchRecorded(const void* kernel, const Shape& shape,
-                           const Call& call, void** arguments);
+                           const Job& job, void** arguments);
 
 // Fills in all but `launch->kernel`.
 cudaError_t DescribeLastLaunch(TfRoiCudaLaunch* launch);
 
 template <class... Arguments>
-cudaError_t Launch(void (*kernel)(Call, Arguments...), const Shape& shape,
-                   const Call& call, Arguments... arguments) {
-  void* pointers[] = {const_cast<Call*>(&call), &arguments...};
-  return LaunchRecorded(reinterpret_cast<const void*>(kernel), shape, call,
+cudaError_t Launch(void (*kernel)(Job, Arguments...), const Shape& shape,
+                   const Job& job, Arguments... arguments) {
+  void* pointers[] = {const_cast<Job*>(&job), &arguments...};
+  return LaunchRecorded(reinterpret_cast<const void*>(kernel), shape, job,
                         pointers);
 }
 
@@ -75,8 +75,8 @@ struct PackType {
 
 // Returns run(PackType<T, N>{}) for the call's dtype, with N of 1 or kWide<T>.
 template <class Run>
-cudaError_t ForPack(const Call& call, bool wide, Run run) {
-  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+cudaError_t ForPack(const Job& job, bool wide, Run run) {
+  return ForDtype<__half, __nv_bfloat16>(job.plan.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     return wide ? run(PackType<T, kWide<T>>{}) : run(PackType<T, 1>{});
   });

@@ -126,27 +126,26 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
 
 // Reads the winners of N channels, in the call's type.
 template <int N>
-TF_ROI_DEVICE void LoadWinners(const Call& call, int64_t offset,
-                               int32_t* codes) {
+TF_ROI_DEVICE void LoadWinners(const Job& job, int64_t offset, int32_t* codes) {
   const auto load = [&](auto type) {
     using Winner = decltype(type);
-    const auto pack = Pack<Winner, N>::Load(
-        static_cast<const Winner*>(call.winners) + offset);
+    const auto pack =
+        Pack<Winner, N>::Load(static_cast<const Winner*>(job.winners) + offset);
     TF_ROI_UNROLL(n, N) codes[n] = pack[n];
   };
-  call.narrow_winners() ? load(uint16_t{}) : load(int32_t{});
+  job.plan.narrow_winners() ? load(uint16_t{}) : load(int32_t{});
 }
 
 // Writes the winners of N channels, in the call's type.
 template <int N>
-TF_ROI_DEVICE void StoreWinners(const Call& call, int64_t offset,
+TF_ROI_DEVICE void StoreWinners(const Job& job, int64_t offset,
                                 const int32_t* codes) {
-  if (call.narrow_winners()) {
+  if (job.plan.narrow_winners()) {
     Pack<uint16_t, N>::Of(codes).Store(
-        static_cast<uint16_t*>(call.output_winners) + offset);
+        static_cast<uint16_t*>(job.output_winners) + offset);
   } else {
     Pack<int32_t, N>::Of(codes).Store(
-        static_cast<int32_t*>(call.output_winners) + offset);
+        static_cast<int32_t*>(job.output_winners) + offset);
   }
 }
 

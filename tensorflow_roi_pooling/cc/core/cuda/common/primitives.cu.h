@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "tensorflow_roi_pooling/cc/core/geometry.h"
+#include "tensorflow_roi_pooling/cc/core/ranges.h"
 
 // The architecture being compiled for, or 0 in the host's pass.
 #ifdef __CUDA_ARCH__

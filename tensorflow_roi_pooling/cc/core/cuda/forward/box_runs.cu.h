@@ -7,8 +7,8 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_BOX_RUNS_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_BOX_RUNS_CU_H_
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/primitives.cu.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cuda {
 

@@ -3,8 +3,8 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_DIRECT_BIN_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_DIRECT_BIN_CU_H_
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/pack.cu.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cuda {
 
@@ -14,23 +14,23 @@ class DirectBin {
   using Sum = SumOf<T>;
 
   // Bin (i, j) of a box that has an image, from output channel `channel` on.
-  TF_ROI_DEVICE DirectBin(const Call& call, Grid grid, const Box& box,
-                          int32_t i, int32_t j, int32_t channel)
-      : plan_(call.plan),
+  TF_ROI_DEVICE DirectBin(const Job& job, Grid grid, const Box& box, int32_t i,
+                          int32_t j, int32_t channel)
+      : plan_(job.plan),
         grid_(grid),
         box_(box),
         i_(i),
         j_(j),
-        cells_(static_cast<const T*>(call.maps[box.map]) +
+        cells_(static_cast<const T*>(job.maps[box.map]) +
                plan_.ImageOffset(box.map, box.image) +
                plan_.FirstChannel(i, j) + channel * plan_.channel_step()) {}
 
   TF_ROI_DEVICE Pack<OutputOf<T>, N> Mean() const {
     Sum sums[N] = {};
-    if (grid_ == Grid::kPoints && Extrapolates(plan_)) {
-      const Sum rest =
-          Extrapolation<Sum>(plan_, RowShareOnMap(plan_, kVolume, box_, i_),
-                             ShareOnMap(plan_, box_.x, j_));
+    if (grid_ == Grid::kPoints && point_grid::Extrapolates(plan_)) {
+      const Sum rest = point_grid::Extrapolation<Sum>(
+          plan_, point_grid::RowShareOnMap(plan_, kVolume, box_, i_),
+          point_grid::ShareOnMap(plan_, box_.x, j_));
       TF_ROI_UNROLL(n, N) sums[n] = rest;
     }
     ForEachCell<Sum>(
@@ -76,15 +76,19 @@ class DirectBin {
                          consider(Load(y, x), code);
                        });
     } else {
-      ForEachSample(plan_, box_, i_, j_, [&](Point y, Point x, int32_t code) {
-        // Not fused, so that near ties fall as they do on the CPU.
-        Sum sums[N] = {};
-        ForEachCorner<Sum>(y, x, [&](int32_t row, int32_t column, Sum weight) {
-          const auto cell = Load(row, column);
-          TF_ROI_UNROLL(n, N) sums[n] += weight * cell[n];
-        });
-        consider(sums, code);
-      });
+      sample_grid::ForEachCandidate(
+          plan_, box_, i_, j_, WholeMap(box_).y,
+          [&](Point y, Point x, int32_t code) {
+            // Not fused, so that near ties fall as they do on the CPU.
+            Sum sums[N] = {};
+            ForEachCorner<Sum>(y, x,
+                               [&](int32_t row, int32_t column, Sum weight) {
+                                 const auto cell = Load(row, column);
+                                 TF_ROI_UNROLL(n, N)
+                                   sums[n] += weight * cell[n];
+                               });
+            consider(sums, code);
+          });
     }
     return Pack<T, N>::Of(best);
   }

@@ -1,5 +1,5 @@
 // The forward pass of any op, at any size, with a thread for each pack of each
-// bin. It serves the ops that have no kernel of their own, and Pass::kSelect.
+// bin. It serves the ops that have no kernel of their own, and TF_ROI_SELECT.
 //
 // A block is some bins of one box: x runs over channels and y over bins.
 
@@ -14,8 +14,8 @@ namespace {
 constexpr int kThreads = 256;
 
 template <class T, int N, class F>
-__global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
-  const Plan& plan = call.plan;
+__global__ void __launch_bounds__(kThreads) DirectKernel(const Job job) {
+  const Plan& plan = job.plan;
   const int32_t row = blockIdx.x;
   __shared__ Box shared_box;
   if (threadIdx.x == 0 && threadIdx.y == 0) {
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
   }
   __syncthreads();
   const Box box = shared_box;
-  const bool select = call.pass == Pass::kSelect;
+  const bool select = job.plan.pass == TF_ROI_SELECT;
 
   TF_ROI_NO_UNROLL
   for (int32_t bin = blockIdx.y * blockDim.y + threadIdx.y; bin < plan.bins();
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
       int32_t codes[N];
       TF_ROI_UNROLL(n, N) codes[n] = kNoWinner;
       if (box.image >= 0) {
-        const DirectBin<T, N, F::kVolume> direct(call, F::grid(plan), box, i, j,
+        const DirectBin<T, N, F::kVolume> direct(job, F::grid(plan), box, i, j,
                                                  c);
         if constexpr (F::kVolume || (F::kGrid != Grid::kCells &&
                                      F::kGrid != Grid::kSamples)) {
@@ -45,45 +45,45 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Call call) {
         } else if (!plan.maximum) {
           result = direct.Mean();
         } else if (select) {
-          LoadWinners<N>(call, offset, codes);
+          LoadWinners<N>(job, offset, codes);
           result = direct.Select(codes);
         } else {
           result = direct.Maximum(codes);
         }
       }
-      result.Store(static_cast<OutputOf<T>*>(call.output) + offset);
-      if (call.output_winners) StoreWinners<N>(call, offset, codes);
+      result.Store(static_cast<OutputOf<T>*>(job.output) + offset);
+      if (job.output_winners) StoreWinners<N>(job, offset, codes);
     }
   }
 }
 
 template <class T, int N, class F>
-cudaError_t LaunchDirect(const Call& call) {
-  const Plan& plan = call.plan;
+cudaError_t LaunchDirect(const Job& job) {
+  const Plan& plan = job.plan;
   const int32_t lanes = std::min(plan.output_channels / N, kThreads);
   const int32_t groups = CeilDiv(plan.bins(), kThreads / lanes);
   Shape shape;
   shape.block = dim3(lanes, CeilDiv(plan.bins(), groups));
   shape.grid = dim3(plan.num_boxes, std::min<int64_t>(groups, kMaxGridY));
-  return Launch(DirectKernel<T, N, F>, shape, call);
+  return Launch(DirectKernel<T, N, F>, shape, job);
 }
 
 }  // namespace
 
-bool CanRunDirectForward(const Call& call) {
-  return !call.plan.maximum || call.plan.grid == Grid::kCells ||
-         call.plan.grid == Grid::kSamples;
+bool CanRunDirectForward(const Job& job) {
+  return !job.plan.maximum || job.plan.grid == Grid::kCells ||
+         job.plan.grid == Grid::kSamples;
 }
 
-cudaError_t DirectForward(const Call& call) {
-  if (call.dtype == TF_ROI_UINT8)
-    return call.plan.is_volume
-               ? LaunchDirect<uint8_t, 1, VolumeForm>(call)
-               : LaunchDirect<uint8_t, 1, Form<Grid::kPoints>>(call);
-  return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
-    return ForAnyForm(call.plan, [&](auto form) {
+cudaError_t DirectForward(const Job& job) {
+  if (job.plan.dtype == TF_ROI_UINT8)
+    return job.plan.is_volume
+               ? LaunchDirect<uint8_t, 1, VolumeForm>(job)
+               : LaunchDirect<uint8_t, 1, Form<Grid::kPoints>>(job);
+  return ForPack(job, AllowsWidePacks(job), [&](auto pack) {
+    return ForAnyForm(job.plan, [&](auto form) {
       return LaunchDirect<typename decltype(pack)::type, decltype(pack)::size,
-                          decltype(form)>(call);
+                          decltype(form)>(job);
     });
   });
 }

@@ -43,7 +43,8 @@ struct BinShare {
     channel = (blockIdx.y * blockDim.x + threadIdx.x) * N;
     offset = plan.BinOffset(row, i, j) + channel;
     active = j < plan.bins_x && channel < plan.channels;
-    if (box.image >= 0) cells = Footprint(grid, box, {{i, i + 1}, {j, j + 1}});
+    if (box.image >= 0)
+      cells = Footprint(plan, grid, box, {{i, i + 1}, {j, j + 1}});
     if (active && !cells.empty()) {
       const int32_t begin = cells.y.begin + threadIdx.z * rows_per_share();
       rows = cells.y.Clip({begin, begin + rows_per_share()});
@@ -57,10 +58,10 @@ struct BinShare {
   // Calls take(y, x, loaded) for kLoads cells from (y, x) on, in row-major
   // order. A row that ends early repeats its last cell.
   template <class Take>
-  TF_ROI_DEVICE void ForEachBatch(const Call& call, Take take) const {
-    const Plan& plan = call.plan;
+  TF_ROI_DEVICE void ForEachBatch(const Job& job, Take take) const {
+    const Plan& plan = job.plan;
     const T* const image =
-        Pinned(static_cast<const T*>(call.maps[box.map]) +
+        Pinned(static_cast<const T*>(job.maps[box.map]) +
                plan.ImageOffset(box.map, box.image) + channel);
     const uint32_t cell_bytes = plan.channels * sizeof(T);
     TF_ROI_NO_UNROLL
@@ -98,27 +99,27 @@ struct BinShare {
 
 template <class T, int N, bool kCodes>
 __global__ void __launch_bounds__(kMaxThreads)
-    MaxKernel(const Call call, Capacity) {
+    MaxKernel(const Job job, Capacity) {
   // 16-bit pairs have no room for the codes of a large map.
   using Best = std::conditional_t<kCodes, RunningMax<T, N, true, false>,
                                   RunningMax<T, N, false>>;
-  const BinShare<T, N> bin(call.plan, Grid::kCells);
-  const int32_t width = call.plan.widths[0];
+  const BinShare<T, N> bin(job.plan, Grid::kCells);
+  const int32_t width = job.plan.widths[0];
   Best best = Best::Of(Pack<T, N>::Filled(-INFINITY),
                        bin.rows.begin * width + bin.cells.x.begin);
-  bin.ForEachBatch(call, [&](int32_t y, int32_t x, const Pack<T, N>* loaded) {
+  bin.ForEachBatch(job, [&](int32_t y, int32_t x, const Pack<T, N>* loaded) {
     TF_ROI_UNROLL(k, kLoads) best.Merge(Best::Of(loaded[k], y * width + x + k));
   });
   if (!bin.Merge(best)) return;
   (bin.rows.empty() ? Pack<T, N>::Filled(FillValue(bin.box)) : best.values())
-      .Store(static_cast<T*>(call.output) + bin.offset);
+      .Store(static_cast<T*>(job.output) + bin.offset);
   if constexpr (kCodes) {
     int32_t codes[N];
     TF_ROI_UNROLL(n, N) codes[n] = bin.rows.empty() ? kNoWinner : best.code(n);
     if (best.HasNan())
-      DirectBin<T, N>(call, Grid::kCells, bin.box, bin.i, bin.j, bin.channel)
+      DirectBin<T, N>(job, Grid::kCells, bin.box, bin.i, bin.j, bin.channel)
           .Maximum(codes);
-    StoreWinners<N>(call, bin.offset, codes);
+    StoreWinners<N>(job, bin.offset, codes);
   }
 }
 
@@ -133,9 +134,9 @@ struct RunningSum {
 
 template <class T, int N, Grid kGrid>
 __global__ void __launch_bounds__(kMaxThreads)
-    MeanKernel(const Call call, const Capacity capacity) {
+    MeanKernel(const Job job, const Capacity capacity) {
   using Sum = SumOf<T>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   BinShare<T, N> bin(plan, kGrid);
   // A weight for each row of cells, then for each column of each bin.
   extern __shared__ uint4 shared[];
@@ -165,7 +166,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   __syncthreads();
   if (!fits) bin.rows = {};
   RunningSum<Sum, N> total = {};
-  bin.ForEachBatch(call, [&](int32_t y, int32_t x, const Pack<T, N>* loaded) {
+  bin.ForEachBatch(job, [&](int32_t y, int32_t x, const Pack<T, N>* loaded) {
     const Sum down = row_weights[y - bin.cells.y.begin];
     const auto across = reinterpret_cast<const Pack<Sum, kLoads>&>(
         column_weights[x - bin.cells.x.begin]);
@@ -178,10 +179,10 @@ __global__ void __launch_bounds__(kMaxThreads)
   });
   if (!bin.Merge(total)) return;
   (bin.box.image < 0 ? Pack<T, N>::Filled(FillValue(bin.box))
-   : fits ? Pack<T, N>::Of(total.sums)
-          : DirectBin<T, N>(call, kGrid, bin.box, bin.i, bin.j, bin.channel)
-                .Mean())
-      .Store(static_cast<T*>(call.output) + bin.offset);
+   : fits
+       ? Pack<T, N>::Of(total.sums)
+       : DirectBin<T, N>(job, kGrid, bin.box, bin.i, bin.j, bin.channel).Mean())
+      .Store(static_cast<T*>(job.output) + bin.offset);
 }
 
 // Room for the bins of a box twice as large as the largest map.
@@ -196,20 +197,20 @@ int32_t CellsInBin(const Plan& plan, const int32_t* sizes, int32_t bins,
 
 }  // namespace
 
-bool CanRunLargeBinForward(const Call& call) {
-  const Plan& plan = call.plan;
-  return call.pass == Pass::kForward && !plan.position_sensitive &&
+bool CanRunLargeBinForward(const Job& job) {
+  const Plan& plan = job.plan;
+  return job.plan.pass == TF_ROI_FORWARD && !plan.position_sensitive &&
          !plan.is_volume &&
          (plan.maximum
               ? plan.grid == Grid::kCells
               : plan.grid == Grid::kSamples || plan.grid == Grid::kAreas) &&
-         HasSmallImages(call) && plan.channels <= kMaxGridY &&
+         HasSmallImages(job) && plan.channels <= kMaxGridY &&
          int64_t{plan.num_boxes} * plan.bins() <= kMaxGridX;
 }
 
-cudaError_t LargeBinForward(const Call& call) {
-  const Plan& plan = call.plan;
-  return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
+cudaError_t LargeBinForward(const Job& job) {
+  const Plan& plan = job.plan;
+  return ForPack(job, AllowsWidePacks(job), [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     const int32_t packs = plan.channels / N;
@@ -227,8 +228,8 @@ cudaError_t LargeBinForward(const Call& call) {
              CeilDiv(packs, lanes));
     if (plan.maximum) {
       return Launch(
-          call.output_winners ? MaxKernel<T, N, true> : MaxKernel<T, N, false>,
-          shape, call, Capacity{});
+          job.output_winners ? MaxKernel<T, N, true> : MaxKernel<T, N, false>,
+          shape, job, Capacity{});
     }
     constexpr int32_t kWeightsPerAxis = kMaxWeightBytes / 2 / sizeof(SumOf<T>);
     const Capacity capacity = {
@@ -238,7 +239,7 @@ cudaError_t LargeBinForward(const Call& call) {
         (capacity.rows + columns * capacity.columns) * sizeof(SumOf<T>);
     return Launch(plan.grid == Grid::kAreas ? MeanKernel<T, N, Grid::kAreas>
                                             : MeanKernel<T, N, Grid::kSamples>,
-                  shape, call, capacity);
+                  shape, job, capacity);
   });
 }
 

@@ -7,8 +7,8 @@
 // Blocks go slice by slice, so that L2 holds the cells that overlapping boxes
 // share.
 //
-// In a volume a patch lies in one slice of the output. A column then has taps
-// in every slice that it reads, and the walk is the same.
+// In a volume a patch lies in one plane of the output. A column then has taps
+// in every plane that it reads, and the walk is the same.
 //
 // A small call lasts as long as its tallest box. There each patch has a second
 // block, which takes the lower half if the box is tall.
@@ -34,7 +34,7 @@ TF_ROI_DEVICE Range ShareRows(const Box& box, Range rows) {
 }
 
 // The first blocks each start to fetch `prefetch_bytes` of the map into L2.
-TF_ROI_DEVICE void PrefetchMap(const Call& call, const Patches& patches,
+TF_ROI_DEVICE void PrefetchMap(const Job& job, const Patches& patches,
                                uint32_t thread) {
   const uint64_t first =
       (uint64_t{blockIdx.y} * gridDim.x + blockIdx.x) * patches.prefetch_bytes;
@@ -43,21 +43,21 @@ TF_ROI_DEVICE void PrefetchMap(const Call& call, const Patches& patches,
   TF_ROI_NO_UNROLL
   for (uint64_t byte = first + thread * kCacheLineBytes; byte < end;
        byte += (blockDim.x * blockDim.y - kWarp) * kCacheLineBytes) {
-    Prefetch(AddBytes(call.maps[0], byte));
+    Prefetch(AddBytes(job.maps[0], byte));
   }
 }
 
 // Starts to fetch the cells under a block's bins into L2, if it reads most.
 template <class T, int N>
-TF_ROI_DEVICE void PrefetchCells(const Call& call, Grid grid, int32_t row,
+TF_ROI_DEVICE void PrefetchCells(const Job& job, Grid grid, int32_t row,
                                  Rect bins, uint32_t thread) {
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const Box box = ReadBox(plan, grid, row);
   if (box.image < 0 ||
       box.y.bin_size * box.x.bin_size > 8 * box.y.samples * box.x.samples)
     return;
   bins.y = ShareRows(box, bins.y);
-  const Rect cells = Footprint(grid, box, bins);
+  const Rect cells = Footprint(plan, grid, box, bins);
   if (bins.empty() || cells.empty()) return;
   const int32_t channel = blockIdx.y * blockDim.x * N;
   const int32_t channels =
@@ -69,22 +69,22 @@ TF_ROI_DEVICE void PrefetchCells(const Call& call, Grid grid, int32_t row,
     const int32_t y = cells.y.begin + n / cells.x.size(),
                   x = cells.x.begin + n % cells.x.size();
     PrefetchElements<T>(
-        call.maps[box.map],
+        job.maps[box.map],
         first + (y * RowCells(plan, grid, box) + x) * plan.channels, channels);
   }
 }
 
 template <class T, int N, class F>
 __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
-    MeanKernel(const Call call, const Patches patches) {
-  const Plan& plan = call.plan;
+    MeanKernel(const Job job, const Patches patches) {
+  const Plan& plan = job.plan;
   __shared__ Tables<SumOf<T>> tables;
   int32_t row = blockIdx.x, k = 0, top = 0, left = 0;
   if (patches.per_box > 1) {
     uint32_t patch = blockIdx.x % patches.per_box;
     if (F::kVolume) {
-      k = patch / patches.per_slice;
-      patch %= patches.per_slice;
+      k = patch / patches.per_plane;
+      patch %= patches.per_plane;
     }
     row = blockIdx.x / patches.per_box;
     top = patch / patches.across * patches.rows;
@@ -127,24 +127,24 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
                    tables.taps[is_x] + bin * capacity, capacity);
       if (F::kVolume && is_x) {
         count = RepeatInDepth(plan, grid, box.z, k,
-                              plan.SliceOffset(0, 1) * sizeof(T),
+                              plan.PlaneOffset(0, 1) * sizeof(T),
                               tables.taps[1] + bin * capacity, count, capacity);
       }
       tables.counts[is_x][bin] = count;
       // The walk adds only cells, and so no extrapolation value.
       direct = count > capacity ||
-               (grid == Grid::kPoints && Extrapolates(plan) &&
-                (ShareOnMap(plan, axis, place) != 1 ||
-                 (F::kVolume && ShareOnMap(plan, box.z, k) != 1)));
+               (grid == Grid::kPoints && point_grid::Extrapolates(plan) &&
+                (point_grid::ShareOnMap(plan, axis, place) != 1 ||
+                 (F::kVolume && point_grid::ShareOnMap(plan, box.z, k) != 1)));
     }
     const int32_t loads = 2 + __any_sync(kAllLanes, is_x && count > 2) +
                           __any_sync(kAllLanes, is_x && count > 3);
     if (lane == 0) tables.loads = loads;
   } else if (patches.prefetch_bytes > 0 && blockIdx.z == 0) {
-    PrefetchMap(call, patches, lane - kWarp);
+    PrefetchMap(job, patches, lane - kWarp);
   } else if (N > 1 && !F::kVolume && patches.prefetch_cells) {
     PrefetchCells<T, N>(
-        call, grid, row,
+        job, grid, row,
         {{top, Min(top + patches.rows, plan.bins_y)}, {left, left + columns}},
         lane - kWarp);
   }
@@ -157,10 +157,10 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
   const int32_t c = (blockIdx.y * blockDim.x + threadIdx.x) * N;
   if (c >= plan.output_channels) return;
   const int64_t stride = plan.BinOffset(0, 1, 0);
-  T* output = static_cast<T*>(call.output) +
+  T* output = static_cast<T*>(job.output) +
               plan.BinOffset(row, k * plan.bins_y + rows.begin, j) + c;
   if (!direct) {
-    const T* cells = static_cast<const T*>(call.maps[box.map]) +
+    const T* cells = static_cast<const T*>(job.maps[box.map]) +
                      plan.ImageOffset(box.map, box.image) +
                      c * plan.channel_step();
     const char* bytes = reinterpret_cast<const char*>(cells);
@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
   TF_ROI_NO_UNROLL
   for (int32_t i = rows.begin; i < rows.end; ++i, output += stride) {
     (box.image < 0 ? Pack<T, N>::Filled(FillValue(box))
-                   : DirectBin<T, N, F::kVolume>(call, grid, box,
+                   : DirectBin<T, N, F::kVolume>(job, grid, box,
                                                  k * plan.bins_y + i, j, c)
                          .Mean())
         .Store(output);
@@ -186,12 +186,12 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
 
 // A long walk reuses rows, but a small problem needs more threads than it has
 // columns. Position-sensitive bins share no rows.
-int32_t RowsPerPatch(const Call& call, int32_t packs, int32_t most) {
-  const Plan& plan = call.plan;
+int32_t RowsPerPatch(const Job& job, int32_t packs, int32_t most) {
+  const Plan& plan = job.plan;
   if (plan.position_sensitive) return 1;
   const int64_t rows =
       CeilDiv<int64_t>(int64_t{plan.num_boxes} * plan.bins() * packs,
-                       call.gpu.processors * kMeanThreadsPerProcessor);
+                       job.gpu.processors * kMeanThreadsPerProcessor);
   return EvenPart(plan.bins_y, Min<int64_t>(rows, most));
 }
 
@@ -211,19 +211,19 @@ int32_t ColumnsPerPatch(const Plan& plan, int32_t packs) {
 
 }  // namespace
 
-bool CanRunMeanForward(const Call& call) {
-  const Plan& plan = call.plan;
+bool CanRunMeanForward(const Job& job) {
+  const Plan& plan = job.plan;
   return plan.grid != Grid::kRotatedSamples && !plan.maximum &&
-         call.dtype != TF_ROI_UINT8 && HasSmallImages(call) &&
+         job.plan.dtype != TF_ROI_UINT8 && HasSmallImages(job) &&
          plan.output_channels <= kMaxGridY &&
          int64_t{plan.num_boxes} * plan.bin_rows() *
                  CeilDiv(plan.bins_x, kPatchSide) <=
              kMaxGridX;
 }
 
-cudaError_t MeanForward(const Call& call) {
-  const Plan& plan = call.plan;
-  return ForPack(call, AllowsWidePacks(call), [&](auto pack) {
+cudaError_t MeanForward(const Job& job) {
+  const Plan& plan = job.plan;
+  return ForPack(job, AllowsWidePacks(job), [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     const int32_t packs = plan.output_channels / N;
@@ -241,11 +241,11 @@ cudaError_t MeanForward(const Call& call) {
                              plan.sampling_ratio > 0 && !plan.is_volume &&
                              plan.bins() >= kMeanPrefetchLeastBins;
     patches.rows = RowsPerPatch(
-        call, packs,
+        job, packs,
         patches.prefetch_cells ? kMeanPrefetchMostRows : kPatchSide);
     patches.across = CeilDiv(plan.bins_x, patches.columns);
-    patches.per_slice = patches.across * CeilDiv(plan.bins_y, patches.rows);
-    patches.per_box = patches.per_slice * plan.bins_z;
+    patches.per_plane = patches.across * CeilDiv(plan.bins_y, patches.rows);
+    patches.per_box = patches.per_plane * plan.bins_z;
     patches.taps_per_row = kTaps / kTapsAtOnce / patches.rows * kTapsAtOnce;
     patches.taps_per_column =
         kTaps / kTapsAtOnce / patches.columns * kTapsAtOnce;
@@ -254,20 +254,19 @@ cudaError_t MeanForward(const Call& call) {
     shape.grid = dim3(plan.num_boxes * patches.per_box, CeilDiv(packs, lanes));
     const int64_t blocks = int64_t{shape.grid.x} * shape.grid.y;
     const int64_t blocks_at_once =
-        call.gpu.processors *
+        job.gpu.processors *
         (kBlocksPerProcessor * kMaxThreads / (lanes * patches.columns));
     if (patches.rows >= 4 && blocks <= kMeanSplitMostWaves * blocks_at_once)
       shape.grid.z = 2;
     // A small map, of which the boxes read much, is fetched during the set-up.
-    if (bytes <= std::min<int64_t>(kMeanSmallMapBytes,
-                                   plan.BinOffset(plan.num_boxes, 0, 0) * 64)) {
+    if (bytes <= std::min<int64_t>(kMeanSmallMapBytes, plan.outputs() * 64)) {
       const int64_t lines = CeilDiv<int64_t>(bytes, kCacheLineBytes);
       patches.map_bytes = bytes;
       patches.prefetch_bytes =
           CeilDiv(lines, std::min(blocks, blocks_at_once)) * kCacheLineBytes;
     }
     return ForUprightForm(plan, [&](auto form) {
-      return Launch(MeanKernel<T, N, decltype(form)>, shape, call, patches);
+      return Launch(MeanKernel<T, N, decltype(form)>, shape, job, patches);
     });
   });
 }

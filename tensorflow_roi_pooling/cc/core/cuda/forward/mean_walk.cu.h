@@ -7,8 +7,8 @@
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_MEAN_WALK_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_CUDA_FORWARD_MEAN_WALK_CU_H_
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/common/pack.cu.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cuda {
 
@@ -31,7 +31,7 @@ struct alignas(16) TapBatch {
 
 struct Patches {
   int32_t rows, columns;  // Of bins in one.
-  int32_t across, per_slice, per_box;
+  int32_t across, per_plane, per_box;
   uint32_t prefetch_bytes, map_bytes;
   bool prefetch_cells;
   int32_t taps_per_row, taps_per_column;  // Whole batches.
@@ -62,32 +62,32 @@ TF_ROI_DEVICE int32_t ListTaps(const Plan& plan, Grid grid, Axis axis,
   return count;
 }
 
-// Repeats the `count` taps of a column for each slice that bin k of a volume
+// Repeats the `count` taps of a column for each plane that bin k of a volume
 // reads, as far as they fit, and counts them all.
 template <class Sum>
 TF_ROI_DEVICE int32_t RepeatInDepth(const Plan& plan, Grid grid, const Axis& z,
-                                    int32_t k, uint32_t slice_bytes,
+                                    int32_t k, uint32_t plane_bytes,
                                     Tap<Sum>* taps, int32_t count,
                                     int32_t capacity) {
   int32_t total = 0;
-  const auto repeat = [&](Tap<Sum> slice, int32_t first) {
+  const auto repeat = [&](Tap<Sum> plane, int32_t first) {
     TF_ROI_NO_UNROLL
     for (int32_t n = 0; n < count; ++n) {
-      taps[first + n] = {slice.offset_bytes + taps[n].offset_bytes,
-                         slice.weight * taps[n].weight};
+      taps[first + n] = {plane.offset_bytes + taps[n].offset_bytes,
+                         plane.weight * taps[n].weight};
     }
   };
-  Tap<Sum> first_slice;  // It comes last, since it overwrites the column's own.
+  Tap<Sum> first_plane;  // Written last, over the column's own taps.
   ForEachTap<Sum>(plan, grid, z, k, {0, z.size}, [&](int32_t cell, Sum weight) {
-    const Tap<Sum> slice = {cell * slice_bytes, weight};
+    const Tap<Sum> plane = {cell * plane_bytes, weight};
     if (total == 0) {
-      first_slice = slice;
+      first_plane = plane;
     } else if (total + count <= capacity) {
-      repeat(slice, total);
+      repeat(plane, total);
     }
     total += count;
   });
-  if (total > 0 && total <= capacity) repeat(first_slice, 0);
+  if (total > 0 && total <= capacity) repeat(first_plane, 0);
   return total;
 }
 

@@ -8,8 +8,8 @@
 // Wide packs go slice by slice, so that L2 holds the cells that overlapping
 // boxes share.
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cuda {
 namespace {
@@ -28,7 +28,7 @@ struct Patches {
 // One that has no weight is replaced by one that is safe to read.
 struct Neighbours {
   uint32_t near, far;
-  // That of `far`. If the two are one cell, the sample's share on the map.
+  // The weight of `far` or, if the two are one cell, the share on the map.
   float weight;
 
   TF_ROI_DEVICE static Neighbours Of(const Plan& plan, Grid grid, Axis axis,
@@ -58,10 +58,10 @@ struct Neighbours {
 
 template <class T, int N, Grid kGrid>
 __global__ void __launch_bounds__(kWarps* kWarp)
-    OneSampleKernel(const Call call, const Patches patches) {
+    OneSampleKernel(const Job job, const Patches patches) {
   using Sum = SumOf<T>;
   using Output = Pack<OutputOf<T>, N>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const uint32_t warp = blockIdx.x * kWarps + threadIdx.y;
   const uint32_t line = warp / patches.across;
   const int32_t row = line / patches.down;
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
       Min<uint32_t>((blockIdx.y * patches.packs + pack % patches.packs) * N,
                     plan.channels - N);
   auto* output =
-      static_cast<OutputOf<T>*>(call.output) + plan.BinOffset(row, top, j) + c;
+      static_cast<OutputOf<T>*>(job.output) + plan.BinOffset(row, top, j) + c;
 
   const Box box = ReadBox(plan, kGrid, row);
   if (box.image < 0 || box.y.samples == 0 || box.x.samples == 0) {
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const Neighbours own_y = Neighbours::Of(
       plan, kGrid, box.y, top + Min<int32_t>(threadIdx.x, rows - 1),
       RowCells(plan, kGrid, box) * cell_bytes);
-  const T* const image = static_cast<const T*>(call.maps[box.map]) +
+  const T* const image = static_cast<const T*>(job.maps[box.map]) +
                          plan.ImageOffset(box.map, box.image) + c;
   const T* const left = Pinned(AddBytes(image, x.near));
   const T* const right = Pinned(AddBytes(image, x.far));
@@ -115,9 +115,9 @@ __global__ void __launch_bounds__(kWarps* kWarp)
         if (kGrid == Grid::kPoints) values[n] *= Sum{share_y} * share_x;
         if (share_y == 0 || share_x == 0) values[n] = 0;
       }
-      if (kGrid == Grid::kPoints && Extrapolates(plan)) {
+      if (kGrid == Grid::kPoints && point_grid::Extrapolates(plan)) {
         TF_ROI_UNROLL(n, N)
-          values[n] += Extrapolation<Sum>(plan, share_y, share_x);
+          values[n] += point_grid::Extrapolation<Sum>(plan, share_y, share_x);
       }
       if (first + k < rows) Output::Of(values).Store(output);
       output += elements;
@@ -126,8 +126,8 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 }
 
 template <class T, int N, Grid kGrid>
-cudaError_t LaunchOneSample(const Call& call) {
-  const Plan& plan = call.plan;
+cudaError_t LaunchOneSample(const Job& job) {
+  const Plan& plan = job.plan;
   Patches patches;
   patches.packs = N == 1 ? plan.channels
                          : EvenPart(plan.channels / N, kOneSampleSlicePacks);
@@ -138,7 +138,7 @@ cudaError_t LaunchOneSample(const Call& call) {
   // full.
   const int32_t most_rows = Min<int64_t>(
       CeilDiv<int64_t>(lines * slices * plan.bins_y,
-                       call.gpu.processors * kOneSampleWarpsPerProcessor),
+                       job.gpu.processors * kOneSampleWarpsPerProcessor),
       kWarp);
   patches.rows =
       CeilDiv(EvenPart(plan.bins_y, most_rows), kRowsAtOnce) * kRowsAtOnce;
@@ -146,31 +146,31 @@ cudaError_t LaunchOneSample(const Call& call) {
   return Launch(OneSampleKernel<T, N, kGrid>,
                 {dim3(CeilDiv<int64_t>(lines * patches.down, kWarps), slices),
                  dim3(kWarp, kWarps)},
-                call, patches);
+                job, patches);
 }
 
 }  // namespace
 
-bool CanRunOneSampleForward(const Call& call) {
-  const Plan& plan = call.plan;
+bool CanRunOneSampleForward(const Job& job) {
+  const Plan& plan = job.plan;
   return IsPlainSampledMean(plan) && !plan.is_volume &&
-         plan.sampling_ratio == 1 && HasSmallImages(call) &&
+         plan.sampling_ratio == 1 && HasSmallImages(job) &&
          plan.BinOffset(0, 1, 0) <= INT32_MAX &&
          CeilDiv<int64_t>(plan.BinOffset(0, 1, 0), kWarp) * plan.bins_y *
                  plan.num_boxes <=
              kMaxGridX;
 }
 
-cudaError_t OneSampleForward(const Call& call) {
-  if (call.dtype == TF_ROI_UINT8)
-    return LaunchOneSample<uint8_t, 1, Grid::kPoints>(call);
-  const bool wide = AllowsWidePacks(call) && call.plan.channels <= kMaxGridY;
-  return ForPack(call, wide, [&](auto pack) {
+cudaError_t OneSampleForward(const Job& job) {
+  if (job.plan.dtype == TF_ROI_UINT8)
+    return LaunchOneSample<uint8_t, 1, Grid::kPoints>(job);
+  const bool wide = AllowsWidePacks(job) && job.plan.channels <= kMaxGridY;
+  return ForPack(job, wide, [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
-    return call.plan.grid == Grid::kPoints
-               ? LaunchOneSample<T, N, Grid::kPoints>(call)
-               : LaunchOneSample<T, N, Grid::kSamples>(call);
+    return job.plan.grid == Grid::kPoints
+               ? LaunchOneSample<T, N, Grid::kPoints>(job)
+               : LaunchOneSample<T, N, Grid::kSamples>(job);
   });
 }
 

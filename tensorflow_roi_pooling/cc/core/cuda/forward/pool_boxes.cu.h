@@ -76,14 +76,14 @@ class RowReader {
 // whether a bin was empty or NaN, and so has yet to get its right value or
 // code.
 template <class T, int N, bool kCodes, int kLoads, class Cells>
-TF_ROI_DEVICE bool WalkColumn(const Call& call, const Axis& y_axis,
+TF_ROI_DEVICE bool WalkColumn(const Job& job, const Axis& y_axis,
                               const Cells& cells, Range x, int64_t offset) {
   using Best = RunningMax<T, N, kCodes>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const RowReader<Cells, Best, kLoads, kLoads == kMostLoads<kCodes>> reader(
       plan, cells, x.empty() ? Range{0, 1} : x);
   const int32_t bin = threadIdx.x % kWarp;
-  const Range lane_rows = BinCells(y_axis, {bin, bin + 1});
+  const Range lane_rows = cell_grid::CellsOf(y_axis, bin);
   const int32_t stride = plan.bins_x * plan.channels;
   bool unfinished = x.empty();
   Best last = {};
@@ -107,11 +107,11 @@ TF_ROI_DEVICE bool WalkColumn(const Call& call, const Axis& y_axis,
       best.Merge(last);
     }
     if (x.empty()) continue;
-    best.values().StorePastL1(static_cast<T*>(call.output) + offset);
+    best.values().StorePastL1(static_cast<T*>(job.output) + offset);
     if constexpr (kCodes) {
       int32_t codes[N];
       TF_ROI_UNROLL(n, N) codes[n] = best.code(n);
-      StoreWinners<N>(call, offset, codes);
+      StoreWinners<N>(job, offset, codes);
       unfinished |= best.HasNan();
     }
   }
@@ -120,27 +120,27 @@ TF_ROI_DEVICE bool WalkColumn(const Call& call, const Axis& y_axis,
 
 // Writes the bins of a column that WalkColumn did not, and the codes of NaNs.
 template <class T, int N, bool kCodes>
-TF_ROI_DEVICE void FinishColumn(const Call& call, const PoolBox& entry,
-                                int32_t j, int32_t c) {
-  const Plan& plan = call.plan;
+TF_ROI_DEVICE void FinishColumn(const Job& job, const PoolBox& entry, int32_t j,
+                                int32_t c) {
+  const Plan& plan = job.plan;
   const Box box = entry.box(plan);
   TF_ROI_NO_UNROLL
   for (int32_t i = 0; i < plan.bins_y; ++i) {
     const int64_t offset = plan.BinOffset(entry.row, i, j) + c;
-    T* output = static_cast<T*>(call.output) + offset;
+    T* output = static_cast<T*>(job.output) + offset;
     int32_t codes[N];
     TF_ROI_UNROLL(n, N) codes[n] = kNoWinner;
     if (box.image < 0 ||
-        Footprint(Grid::kCells, box, {{i, i + 1}, {j, j + 1}}).empty()) {
+        Footprint(plan, Grid::kCells, box, {{i, i + 1}, {j, j + 1}}).empty()) {
       Pack<T, N>::Filled(FillValue(box)).Store(output);
     } else if (kCodes && RunningMax<T, N, false>::Of(
                              *reinterpret_cast<const Pack<T, N>*>(output), 0)
                              .HasNan()) {
-      DirectBin<T, N>(call, Grid::kCells, box, i, j, c).Maximum(codes);
+      DirectBin<T, N>(job, Grid::kCells, box, i, j, c).Maximum(codes);
     } else {
       continue;
     }
-    if (kCodes) StoreWinners<N>(call, offset, codes);
+    if (kCodes) StoreWinners<N>(job, offset, codes);
   }
 }
 
@@ -169,12 +169,12 @@ TF_ROI_DEVICE int32_t ListBoxes(const Box& box, int32_t row, PoolBox* entries) {
 // Every thread calls this, after ListBoxes. cells_of(image, c) gives the Cells
 // of a thread whose first channel is c.
 template <class T, int N, bool kCodes, class CellsOf>
-TF_ROI_DEVICE void PoolBoxes(const Call& call, uint32_t slice,
+TF_ROI_DEVICE void PoolBoxes(const Job& job, uint32_t slice,
                              const PoolBox* entries, uint32_t count,
                              CellsOf cells_of) {
   using Cells = decltype(cells_of(0, 0));
   constexpr uint32_t kColumnsPerWarp = kWarp / Cells::kLanes;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   __shared__ uint32_t next_task;
   if (threadIdx.x == 0) next_task = kPoolThreads / kWarp;
   __syncthreads();
@@ -191,21 +191,21 @@ TF_ROI_DEVICE void PoolBoxes(const Call& call, uint32_t slice,
     bool unfinished = true;
     if (entry.image >= 0) {
       const Box box = entry.box(plan);
-      const Range x = active ? BinCells(box.x, {j, j + 1}) : Range{};
+      const Range x = active ? cell_grid::CellsOf(box.x, j) : Range{};
       const Cells cells = cells_of(box.image, Min(c, plan.channels - N));
       const int64_t offset = plan.BinOffset(entry.row, 0, j) + c;
       if (__all_sync(kAllLanes, x.size() <= 2)) {
-        unfinished = WalkColumn<T, N, kCodes, 2>(call, box.y, cells, x, offset);
+        unfinished = WalkColumn<T, N, kCodes, 2>(job, box.y, cells, x, offset);
       } else if (__all_sync(kAllLanes, x.size() <= 3)) {
-        unfinished = WalkColumn<T, N, kCodes, 3>(call, box.y, cells, x, offset);
+        unfinished = WalkColumn<T, N, kCodes, 3>(job, box.y, cells, x, offset);
       } else if (!kCodes && __all_sync(kAllLanes, x.size() <= 4)) {
-        unfinished = WalkColumn<T, N, kCodes, 4>(call, box.y, cells, x, offset);
+        unfinished = WalkColumn<T, N, kCodes, 4>(job, box.y, cells, x, offset);
       } else {
         unfinished = WalkColumn<T, N, kCodes, kMostLoads<kCodes>>(
-            call, box.y, cells, x, offset);
+            job, box.y, cells, x, offset);
       }
     }
-    if (active && unfinished) FinishColumn<T, N, kCodes>(call, entry, j, c);
+    if (active && unfinished) FinishColumn<T, N, kCodes>(job, entry, j, c);
     if (lane == 0) task = atomicAdd(&next_task, 1);
     task = __shfl_sync(kAllLanes, task, 0);
   }

@@ -48,14 +48,14 @@ struct MapCells {
 
 template <class T, int N, bool kCodes>
 __global__ void __launch_bounds__(kPoolThreads, 1)
-    PoolKernel(const Call call, const Division division) {
-  const Plan& plan = call.plan;
+    PoolKernel(const Job job, const Division division) {
+  const Plan& plan = job.plan;
   const uint32_t slice = blockIdx.x % division.slices;
   const uint32_t run = blockIdx.x / division.slices;
   const int32_t image =
       division.prefetch ? ReadImage(plan, division.runs.Middle(plan, run)) : -1;
   if (image >= 0) {
-    const T* cells = static_cast<const T*>(call.maps[0]) +
+    const T* cells = static_cast<const T*>(job.maps[0]) +
                      plan.ImageOffset(0, image) +
                      slice * kLanesPerCell<N, kCodes> * N;
     TF_ROI_NO_UNROLL
@@ -79,8 +79,8 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
         ListBoxes(has_box ? ReadBox(plan, Grid::kCells, row) : Box{},
                   has_box ? row : -1, entries);
     PoolBoxes<T, N, kCodes>(
-        call, slice, entries, count, [&](int32_t image, int32_t c) {
-          return MapCells<T, N, kCodes>{static_cast<const T*>(call.maps[0]) +
+        job, slice, entries, count, [&](int32_t image, int32_t c) {
+          return MapCells<T, N, kCodes>{static_cast<const T*>(job.maps[0]) +
                                         plan.ImageOffset(0, image) + c};
         });
   }
@@ -88,38 +88,38 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
 
 }  // namespace
 
-bool CanRunPoolForward(const Call& call) {
-  const Plan& plan = call.plan;
-  return call.pass == Pass::kForward && plan.grid == Grid::kCells &&
+bool CanRunPoolForward(const Job& job) {
+  const Plan& plan = job.plan;
+  return job.plan.pass == TF_ROI_FORWARD && plan.grid == Grid::kCells &&
          plan.maximum && !plan.position_sensitive && plan.bins_y <= kWarp &&
-         plan.ImageOffset(0, 1) > 0 && HasSmallImages(call) &&
+         plan.ImageOffset(0, 1) > 0 && HasSmallImages(job) &&
          plan.BinOffset(0, 1, 0) <= INT32_MAX &&
          int64_t{plan.num_boxes} *
                  CeilDiv(plan.channels, kLanesPerCell<1, false>) <=
              kMaxGridX / 2;
 }
 
-cudaError_t PoolForward(const Call& call) {
-  const Plan& plan = call.plan;
-  const bool codes = call.output_winners != nullptr;
-  const bool codes_outgrow_pairs = codes && ElementBytes(call.dtype) == 2 &&
+cudaError_t PoolForward(const Job& job) {
+  const Plan& plan = job.plan;
+  const bool codes = job.output_winners != nullptr;
+  const bool codes_outgrow_pairs = codes && ElementBytes(job.plan.dtype) == 2 &&
                                    plan.cells(0) > TF_ROI_MAX_UINT16_CELLS;
-  const bool wide = AllowsWidePacks(call) && !codes_outgrow_pairs;
-  return ForPack(call, wide, [&](auto pack) {
+  const bool wide = AllowsWidePacks(job) && !codes_outgrow_pairs;
+  return ForPack(job, wide, [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     const uint32_t slices =
         CeilDiv(plan.channels / N,
                 codes ? kLanesPerCell<N, true> : kLanesPerCell<N, false>);
     const BoxRuns runs(plan.num_boxes,
-                       std::max<int32_t>(call.gpu.processors / slices, 1));
+                       std::max<int32_t>(job.gpu.processors / slices, 1));
     // Only if the boxes are likely to read most of their image.
     const bool prefetch =
         int64_t{runs.mean_boxes()} * plan.bins() >= plan.cells(0);
     const Division division = {slices, runs, prefetch};
     const Shape shape = {dim3(slices * runs.count()), kPoolThreads};
     return Launch(codes ? PoolKernel<T, N, true> : PoolKernel<T, N, false>,
-                  shape, call, division);
+                  shape, job, division);
   });
 }
 

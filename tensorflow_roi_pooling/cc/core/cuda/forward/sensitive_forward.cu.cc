@@ -5,8 +5,8 @@
 // a few channels of one image into shared memory, and serves all its boxes from
 // there: x runs over those channels and y over boxes.
 
+#include "tensorflow_roi_pooling/cc/core/bins.h"
 #include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
-#include "tensorflow_roi_pooling/cc/core/sampling.h"
 
 namespace tf_roi::cuda {
 namespace {
@@ -16,30 +16,31 @@ constexpr int kBoxesAtOnce = 128;
 
 template <class T>
 __global__ void __launch_bounds__(kChannels* kBoxesAtOnce, 1)
-    SensitiveKernel(const Call call) {
+    SensitiveKernel(const Job job) {
   using Sum = SumOf<T>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   extern __shared__ uint4 shared[];
-  T* const plane = reinterpret_cast<T*>(shared) + threadIdx.x;
+  T* const copy = reinterpret_cast<T*>(shared) + threadIdx.x;
   const int32_t image = blockIdx.y;
   const uint32_t channel = blockIdx.x * kChannels + threadIdx.x;
   const bool active = channel < plan.channels;
   const int32_t width = plan.widths[0];
   const int32_t cells = active ? plan.cells(0) : 0;
-  const T* const map = static_cast<const T*>(call.maps[0]) +
-                       plan.ImageOffset(0, image) + channel;
+  const T* const map =
+      static_cast<const T*>(job.maps[0]) + plan.ImageOffset(0, image) + channel;
   constexpr int kBatch = 10;
   TF_ROI_NO_UNROLL
   for (int32_t first = threadIdx.y; first < cells;
        first += kBatch * kBoxesAtOnce) {
-    T values[kBatch] = {};
+    Pack<T, 1> values[kBatch] = {};
     TF_ROI_UNROLL(k, kBatch) {
       const int32_t cell = first + k * kBoxesAtOnce;
-      if (cell < cells) values[k] = __ldg(map + int64_t{cell} * plan.channels);
+      if (cell < cells)
+        values[k] = Pack<T, 1>::Load(map + int64_t{cell} * plan.channels);
     }
     TF_ROI_UNROLL(k, kBatch) {
       const int32_t cell = first + k * kBoxesAtOnce;
-      if (cell < cells) plane[cell * kChannels] = values[k];
+      if (cell < cells) copy[cell * kChannels] = values[k].words[0];
     }
   }
   __syncthreads();
@@ -47,7 +48,7 @@ __global__ void __launch_bounds__(kChannels* kBoxesAtOnce, 1)
 
   const uint32_t bin = channel % plan.bins();
   const int32_t i = bin / plan.bins_x, j = bin % plan.bins_x;
-  T* const output = static_cast<T*>(call.output) + channel / plan.bins();
+  T* const output = static_cast<T*>(job.output) + channel / plan.bins();
   TF_ROI_NO_UNROLL
   for (int32_t row = threadIdx.y; row < plan.num_boxes; row += kBoxesAtOnce) {
     // The first image's blocks also write the boxes that have none.
@@ -57,7 +58,7 @@ __global__ void __launch_bounds__(kChannels* kBoxesAtOnce, 1)
     if (box.image >= 0) {
       ForEachCell<Sum>(plan, Grid::kCells, false, box, i, j, WholeMap(box),
                        [&](int32_t y, int32_t x, Sum weight, int32_t) {
-                         const Sum cell = plane[(y * width + x) * kChannels];
+                         const Sum cell = copy[(y * width + x) * kChannels];
                          sum = Fma(weight, cell, sum);
                        });
     }
@@ -65,30 +66,30 @@ __global__ void __launch_bounds__(kChannels* kBoxesAtOnce, 1)
   }
 }
 
-int64_t SharedBytes(const Call& call) {
-  return call.plan.cells(0) * kChannels * ElementBytes(call.dtype);
+int64_t SharedBytes(const Job& job) {
+  return job.plan.cells(0) * kChannels * ElementBytes(job.plan.dtype);
 }
 
 }  // namespace
 
-bool CanRunSensitiveForward(const Call& call) {
-  const Plan& plan = call.plan;
+bool CanRunSensitiveForward(const Job& job) {
+  const Plan& plan = job.plan;
   return plan.position_sensitive && !plan.maximum &&
          plan.grid == Grid::kCells && plan.batch > 0 &&
          plan.batch <= kMaxGridY &&
-         SharedBytes(call) <= call.gpu.block_shared_bytes;
+         SharedBytes(job) <= job.gpu.block_shared_bytes;
 }
 
-cudaError_t SensitiveForward(const Call& call) {
-  const Plan& plan = call.plan;
-  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+cudaError_t SensitiveForward(const Job& job) {
+  const Plan& plan = job.plan;
+  return ForDtype<__half, __nv_bfloat16>(job.plan.dtype, [&](auto type) {
     const auto kernel = SensitiveKernel<typename decltype(type)::type>;
     TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel));
     return Launch(
         kernel,
         {dim3(CeilDiv(plan.channels, kChannels), plan.batch),
-         dim3(kChannels, kBoxesAtOnce), static_cast<size_t>(SharedBytes(call))},
-        call);
+         dim3(kChannels, kBoxesAtOnce), static_cast<size_t>(SharedBytes(job))},
+        job);
   });
 }
 

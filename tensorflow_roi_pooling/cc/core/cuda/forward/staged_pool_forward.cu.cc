@@ -54,15 +54,15 @@ TF_ROI_DEVICE void FinishCopies() {
 // The grid is slices, shares of the boxes, and images.
 template <class T>
 __global__ void __launch_bounds__(kPoolThreads, 1)
-    StagedPoolKernel(const Call call) {
+    StagedPoolKernel(const Job job) {
   constexpr int N = kWide<T>;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   extern __shared__ uint4 copy[];
   __shared__ PoolBox entries[kPoolThreads];
   const int32_t image = blockIdx.z;
   const uint32_t lane = threadIdx.x % kLanesPerCell;
   const T* map =
-      static_cast<const T*>(call.maps[0]) + plan.ImageOffset(0, image) +
+      static_cast<const T*>(job.maps[0]) + plan.ImageOffset(0, image) +
       Min<int32_t>((blockIdx.x * kLanesPerCell + lane) * N, plan.channels - N);
 #pragma unroll 4
   for (int32_t cell = threadIdx.x / kLanesPerCell;
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
     const int32_t count = ListBoxes(box, own ? int32_t(row) : -1, entries);
     FinishCopies();
     PoolBoxes<T, N, /*kCodes=*/true>(
-        call, blockIdx.x, entries, count, [&](int32_t, int32_t) {
+        job, blockIdx.x, entries, count, [&](int32_t, int32_t) {
           return StagedCells<T>{copy + threadIdx.x % kLanesPerCell};
         });
   }
@@ -92,13 +92,13 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
 
 // The number of blocks among which to share an image's boxes. Each makes its
 // own copy, and the last wave of blocks should be full.
-uint32_t CountShares(const Call& call, int64_t slices) {
+uint32_t CountShares(const Job& job, int64_t slices) {
   constexpr int64_t kMostShares = 64;
-  const Plan& plan = call.plan;
+  const Plan& plan = job.plan;
   const auto time = [&](int64_t shares) {
     // A bin takes about as long as two cells take to copy.
     const int64_t bins = int64_t{plan.num_boxes} * plan.bins() / plan.batch;
-    return CeilDiv<int64_t>(slices * shares * plan.batch, call.gpu.processors) *
+    return CeilDiv<int64_t>(slices * shares * plan.batch, job.gpu.processors) *
            (plan.cells(0) + 2 * bins / shares);
   };
   int64_t best = 1, least = time(1);
@@ -114,25 +114,25 @@ uint32_t CountShares(const Call& call, int64_t slices) {
 
 }  // namespace
 
-bool CanRunStagedPoolForward(const Call& call) {
-  return call.output_winners != nullptr && CanRunPoolForward(call) &&
-         AllowsWidePacks(call) && call.plan.batch > 0 &&
-         call.plan.batch <= kMaxGridY &&
-         call.plan.cells(0) * kCellBytes + kStaticBytes <=
-             call.gpu.block_shared_bytes;
+bool CanRunStagedPoolForward(const Job& job) {
+  return job.output_winners != nullptr && CanRunPoolForward(job) &&
+         AllowsWidePacks(job) && job.plan.batch > 0 &&
+         job.plan.batch <= kMaxGridY &&
+         job.plan.cells(0) * kCellBytes + kStaticBytes <=
+             job.gpu.block_shared_bytes;
 }
 
-cudaError_t StagedPoolForward(const Call& call) {
-  const Plan& plan = call.plan;
-  return ForDtype<__half, __nv_bfloat16>(call.dtype, [&](auto type) {
+cudaError_t StagedPoolForward(const Job& job) {
+  const Plan& plan = job.plan;
+  return ForDtype<__half, __nv_bfloat16>(job.plan.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     const auto kernel = StagedPoolKernel<T>;
     TF_ROI_RETURN_IF_FAILED(AllowMostSharedMemory(kernel, kStaticBytes));
     const uint32_t slices = CeilDiv(plan.channels / kWide<T>, kLanesPerCell);
     return Launch(kernel,
-                  {dim3(slices, CountShares(call, slices), plan.batch),
+                  {dim3(slices, CountShares(job, slices), plan.batch),
                    dim3(kPoolThreads), size_t(plan.cells(0) * kCellBytes)},
-                  call);
+                  job);
   });
 }
 
