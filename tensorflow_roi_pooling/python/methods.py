@@ -154,6 +154,7 @@ METHODS = {
     "matterport.pyramid_roi_align": _CROP._replace(
         options=(), levels=Levels.BY_SIZE_IN_IMAGE, size_name="pool_shape"
     ),
+    "multilevel_roi_pooling": Method(Grid.CELLS, _PYRAMID, Levels.BY_SIZE, always_maximum=True),
 }
 
 

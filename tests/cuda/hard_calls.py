@@ -15,6 +15,7 @@ VARIANTS = {
     "one_sample": ("roi_align", {"sampling_ratio": 1}),
     "align_max": ("roi_align", {"mode": "max", "sampling_ratio": 2}),
     "multilevel": ("multilevel_roi_align", {**_PYRAMID, "sampling_ratio": 2, "aligned": False}),
+    "multilevel_pooling": ("multilevel_roi_pooling", _PYRAMID),
     "rotated": ("roi_align_rotated", {}),
     "ps_pooling": ("ps_roi_pooling", {}),
     "ps_align": ("ps_roi_align", {"sampling_ratio": 2}),
@@ -77,6 +78,7 @@ def _boxes(random, op, batch, sides):
 def make(variant, shape):
     """The call, its upstream gradient, and the oracle's results."""
     op, kwargs = VARIANTS[variant]
+    pools = op in ("roi_pooling", "multilevel_roi_pooling")
     dtype, _, _, copies, shift, _ = SHAPES[shape]
     (batch, *sides, channels), output_size = SHAPES[shape].sizes(op)
     random = np.random.default_rng(0)
@@ -85,7 +87,7 @@ def make(variant, shape):
     maps = []
     for stride in kwargs.get("strides", [1]):
         values = random.standard_normal((batch, *(-(-side // stride) for side in sides), channels))
-        if op == "roi_pooling":
+        if pools:
             values = np.trunc(2 * values)  # Many ties.
             values[:, :3, :3, 0] = -np.inf
         if kwargs.get("mode") != "max":
@@ -94,7 +96,7 @@ def make(variant, shape):
     boxes = _boxes(random, op, batch, sides)
     source = random.permutation(len(boxes) * copies) % len(boxes)
     kwargs = {**kwargs, "output_size": output_size}
-    call = Call(op, kwargs, maps, boxes[source], shift, op == "roi_pooling" and channels % 3 == 0)
+    call = Call(op, kwargs, maps, boxes[source], shift, pools and channels % 3 == 0)
 
     def evaluate(upstream):
         return oracle.evaluate(

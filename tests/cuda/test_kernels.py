@@ -25,9 +25,9 @@ def test_each_kernel_agrees_with_the_oracle(variant, shape, limits):
         for kernel, (output, winners) in calls.on_each_kernel("forward", limits, forward).items():
             print(kernel)
             assert_close(output, expected.output)
-            if call.op == "roi_pooling":
+            if core.methods.METHODS[call.op].always_maximum:
                 np.testing.assert_array_equal(output.astype(np.float64), expected.output)
-            if call.op == "roi_pooling" and trains:
+            if core.methods.METHODS[call.op].always_maximum and trains:
                 np.testing.assert_array_equal(winners, expected.argmax.astype(winners.dtype))
 
     winners = call.forward(trains=True)[1]

@@ -53,9 +53,8 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row,
   } else {
     const Edges a = ToEdges(plan, v[0], v[2]), b = ToEdges(plan, v[1], v[3]);
     const Edges y = plan.y_first ? a : b, x = plan.y_first ? b : a;
-    if (!volume && grid != Grid::kCells) {
+    if (!volume)
       box.map = ChooseMap(plan, row, (x.to - x.from) * (y.to - y.from));
-    }
     const Scale scale = plan.scales[box.map];
     box.y = PlaceAxis(plan, grid, y, scale.y, plan.bins_y,
                       plan.points.samples_y, plan.read_heights[box.map]);

@@ -113,12 +113,10 @@ cudaError_t Gather(const Job& job) {
                  : Max(kLeastPieceBinsPerGroup * groups.count, kLeastPieceBins);
   // Pooling's packs keep L2 busy enough as it is.
   const bool prefetch = Rule::kGrid != Grid::kCells || !kPacked;
-  const GatherShape shape = {uint32_t(groups.lanes),
-                             uint32_t(groups.count),
-                             channel_slices,
-                             listers,
-                             prefetch,
-                             RowFinder(plan.widths[0])};
+  GatherShape shape = {uint32_t(groups.lanes), uint32_t(groups.count),
+                       channel_slices, listers, prefetch};
+  for (int32_t map = 0; map < plan.num_maps; ++map)
+    shape.rows[map] = RowFinder(plan.widths[map]);
   return Schedule(job, task).Run(GatherKernel<T, kPacked, Rule, kSensitive>,
                                  job, shape);
 }

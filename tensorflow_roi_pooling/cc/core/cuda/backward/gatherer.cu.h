@@ -22,7 +22,7 @@ struct GatherShape {
   uint32_t channel_slices;
   int32_t listers;
   bool prefetch;
-  RowFinder rows;
+  RowFinder rows[TF_ROI_MAX_MAPS];
 };
 
 // One thread's part of a block's task.
@@ -177,10 +177,10 @@ class Gatherer {
     }
     if (kCount > 1) __syncwarp();
     const Sums sums(shared_, threadIdx.x);
+    const RowFinder rows = shape_.rows[task_.tile.map];
     TF_ROI_UNROLL(k, kCount) {
       if (entry(k) >= entries) break;
-      list_.rule(entry(k)).Add(plan_, shape_.rows, gradients[k], winners[k],
-                               sums);
+      list_.rule(entry(k)).Add(plan_, rows, gradients[k], winners[k], sums);
     }
   }
 

@@ -15,11 +15,12 @@ TF_ROI_DEVICE int32_t CellInTile(const Rect& tile, int32_t y, int32_t x) {
   return (y - tile.y.begin) * kTileSide + (x - tile.x.begin);
 }
 
-// Splits a distance in cells along the first map into rows and columns, with no
+// Splits a distance in cells along a map into rows and columns, with no
 // division. It is right within a tile. Beyond, the two still add up to the
 // distance, so that one of them is too large for a tile.
 class RowFinder {
  public:
+  RowFinder() = default;
   explicit RowFinder(uint32_t width)
       : negated_(-width), factor_(CeilDiv(1u << kShift, Max(width, 1u))) {}
 

@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   using Best = std::conditional_t<kCodes, RunningMax<T, N, true, false>,
                                   RunningMax<T, N, false>>;
   const BinShare<T, N> bin(job.plan, Grid::kCells);
-  const int32_t width = job.plan.widths[0];
+  const int32_t width = bin.box.x.size;
   Best best = Best::Of(Pack<T, N>::Filled(-INFINITY),
                        bin.rows.begin * width + bin.cells.x.begin);
   bin.ForEachBatch(job, [&](int32_t y, int32_t x, const Pack<T, N>* loaded) {

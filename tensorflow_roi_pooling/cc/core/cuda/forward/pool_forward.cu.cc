@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
 bool CanRunPoolForward(const Job& job) {
   const Plan& plan = job.plan;
   return job.plan.pass == TF_ROI_FORWARD && plan.grid == Grid::kCells &&
-         plan.maximum && !plan.position_sensitive && plan.bins_y <= kWarp &&
+         plan.maximum && plan.num_maps == 1 && plan.bins_y <= kWarp &&
          plan.ImageOffset(0, 1) > 0 && HasSmallImages(job) &&
          plan.BinOffset(0, 1, 0) <= INT32_MAX &&
          int64_t{plan.num_boxes} *
