@@ -155,6 +155,9 @@ METHODS = {
         options=(), levels=Levels.BY_SIZE_IN_IMAGE, size_name="pool_shape"
     ),
     "multilevel_roi_pooling": Method(Grid.CELLS, _PYRAMID, Levels.BY_SIZE, always_maximum=True),
+    "multilevel_roi_align_rotated": Method(
+        Grid.ROTATED_SAMPLES, (*_PYRAMID, *_ROTATED), Levels.BY_SIZE
+    ),
 }
 
 

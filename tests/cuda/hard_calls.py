@@ -17,6 +17,7 @@ VARIANTS = {
     "multilevel": ("multilevel_roi_align", {**_PYRAMID, "sampling_ratio": 2, "aligned": False}),
     "multilevel_pooling": ("multilevel_roi_pooling", _PYRAMID),
     "rotated": ("roi_align_rotated", {}),
+    "multilevel_rotated": ("multilevel_roi_align_rotated", {**_PYRAMID, "sampling_ratio": 2}),
     "ps_pooling": ("ps_roi_pooling", {}),
     "ps_align": ("ps_roi_align", {"sampling_ratio": 2}),
     "precise": ("precise_roi_pooling", {}),
@@ -66,7 +67,7 @@ def _boxes(random, op, batch, sides):
     special = np.repeat([[0, 0], [0, 1], [-1.3, 1.7], [0.5, 0]], len(size), 1) * np.tile(size, 2)
     special[3, len(size) :] = 1
     corners = np.vstack([np.hstack([centers - sides / 2, centers + sides / 2]), special, special])
-    if op == "roi_align_rotated":
+    if op.endswith("rotated"):
         near, far = corners[:, :2], corners[:, 2:]
         corners = np.hstack([(near + far) / 2, far - near, random.uniform(-4, 4, (len(near), 1))])
     boxes = np.column_stack([random.integers(batch, size=len(corners)), corners])

@@ -49,6 +49,7 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row,
         IsFinite(v[4]) && IsFinite(z.from) && IsFinite(z.to))) {
     box.image = kInvalid;
   } else if (rotated) {
+    box.map = ChooseMap(plan, row, v[2] * v[3]);
     rotated_grid::Place(plan, v, &box);
   } else {
     const Edges a = ToEdges(plan, v[0], v[2]), b = ToEdges(plan, v[1], v[3]);

@@ -17,7 +17,7 @@
 #define TF_ROI_MAX_ELEMENTS 72057594037927936
 #define TF_ROI_MAX_UINT16_CELLS 65535
 
-enum TfRoiMethod { TF_ROI_POOLING, TF_ROI_ALIGN, TF_ROI_MULTILEVEL_ALIGN, TF_ROI_ALIGN_ROTATED, TF_ROI_PS_POOLING, TF_ROI_PS_ALIGN, TF_ROI_CROP_AND_RESIZE, TF_ROI_OBJECT_DETECTION_MULTILEVEL_ALIGN, TF_ROI_MODEL_GARDEN_MULTILEVEL_CROP_AND_RESIZE, TF_ROI_PRECISE_POOLING, TF_ROI_ALIGN_3D, TF_ROI_CROP_AND_RESIZE_3D, TF_ROI_MATTERPORT_PYRAMID_ALIGN, TF_ROI_MULTILEVEL_POOLING };
+enum TfRoiMethod { TF_ROI_POOLING, TF_ROI_ALIGN, TF_ROI_MULTILEVEL_ALIGN, TF_ROI_ALIGN_ROTATED, TF_ROI_PS_POOLING, TF_ROI_PS_ALIGN, TF_ROI_CROP_AND_RESIZE, TF_ROI_OBJECT_DETECTION_MULTILEVEL_ALIGN, TF_ROI_MODEL_GARDEN_MULTILEVEL_CROP_AND_RESIZE, TF_ROI_PRECISE_POOLING, TF_ROI_ALIGN_3D, TF_ROI_CROP_AND_RESIZE_3D, TF_ROI_MATTERPORT_PYRAMID_ALIGN, TF_ROI_MULTILEVEL_POOLING, TF_ROI_MULTILEVEL_ALIGN_ROTATED };
 enum TfRoiBoxFormat { TF_ROI_XYXY, TF_ROI_YXYX, TF_ROI_XYWH, TF_ROI_CENTER_XYWH, TF_ROI_REL_XYXY, TF_ROI_REL_YXYX, TF_ROI_CENTER_YXHW, TF_ROI_REL_XYWH, TF_ROI_REL_CENTER_XYWH, TF_ROI_XYZXYZ, TF_ROI_ZYXZYX };
 enum TfRoiMode { TF_ROI_AVG, TF_ROI_MAX };
 
@@ -159,6 +159,8 @@ inline constexpr Method kMethods[] = {
   {Grid::kPoints, 0, Levels::kBySizeInImage, 2, false, false, true, true, Border::kCut, Extent::kWhole, true, true, false, 16384, 4},
   // multilevel_roi_pooling
   {Grid::kCells, option::kStrides | option::kCanonicalSize | option::kCanonicalLevel, Levels::kBySize, 2, true, false, false, false, Border::kCut, Extent::kWhole, false, false, true, 4096, 4},
+  // multilevel_roi_align_rotated
+  {Grid::kRotatedSamples, option::kStrides | option::kCanonicalSize | option::kCanonicalLevel | option::kSamplingRatio | option::kAligned | option::kClockwise, Levels::kBySize, 2, false, false, false, false, Border::kCut, Extent::kWhole, false, false, true, 4096, 5},
 };
 
 struct BoxFormat {
@@ -200,7 +202,7 @@ struct Unlimited {};
 struct Between { int32_t low, high; };
 struct OneOf { const char* const* names; int32_t count; };
 
-inline constexpr const char* kMethodNames[] = {"roi_pooling", "roi_align", "multilevel_roi_align", "roi_align_rotated", "ps_roi_pooling", "ps_roi_align", "crop_and_resize", "object_detection.multilevel_roi_align", "model_garden.multilevel_crop_and_resize", "precise_roi_pooling", "roi_align_3d", "crop_and_resize_3d", "matterport.pyramid_roi_align", "multilevel_roi_pooling"};
+inline constexpr const char* kMethodNames[] = {"roi_pooling", "roi_align", "multilevel_roi_align", "roi_align_rotated", "ps_roi_pooling", "ps_roi_align", "crop_and_resize", "object_detection.multilevel_roi_align", "model_garden.multilevel_crop_and_resize", "precise_roi_pooling", "roi_align_3d", "crop_and_resize_3d", "matterport.pyramid_roi_align", "multilevel_roi_pooling", "multilevel_roi_align_rotated"};
 inline constexpr const char* kBoxFormatNames[] = {"xyxy", "yxyx", "xywh", "center_xywh", "rel_xyxy", "rel_yxyx", "center_yxhw", "rel_xywh", "rel_center_xywh", "xyzxyz", "zyxzyx"};
 inline constexpr const char* kModeNames[] = {"avg", "max"};
 
@@ -208,7 +210,7 @@ inline constexpr const char* kModeNames[] = {"avg", "max"};
 template <class Visit>
 bool AnyOption(Visit visit) {
   return
-    visit(option::kMethod, "method", &TfRoiOptions::method, OneOf{kMethodNames, 14}) ||
+    visit(option::kMethod, "method", &TfRoiOptions::method, OneOf{kMethodNames, 15}) ||
     visit(option::kOutputHeight, "output_height", &TfRoiOptions::output_height, Unlimited{}) ||
     visit(option::kOutputWidth, "output_width", &TfRoiOptions::output_width, Unlimited{}) ||
     visit(option::kBoxFormat, "box_format", &TfRoiOptions::box_format, OneOf{kBoxFormatNames, 11}) ||
