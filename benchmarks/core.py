@@ -34,7 +34,7 @@ limits, methods, spec = (
 # In the order of roi_core.h's enums.
 Pass = enum.IntEnum("Pass", "FORWARD SELECT BACKWARD BOX_BACKWARD", start=0)
 Winners = enum.IntEnum("Winners", "NONE INT32 UINT16", start=0)
-DTYPES = ["float16", "bfloat16", "float32", "float64", "uint8"]
+DTYPES = ["float16", "bfloat16", "float32", "float64", "uint8", "bool"]
 
 _Task = ctypes.CFUNCTYPE(None, c_void_p, c_int32)
 _ParallelFor = ctypes.CFUNCTYPE(None, c_void_p, c_int32, _Task, c_void_p)

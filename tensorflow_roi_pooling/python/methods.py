@@ -123,7 +123,7 @@ _CROP = _POINTS._replace(
 
 METHODS = {
     "roi_pooling": Method(Grid.CELLS, ("spatial_scale",), always_maximum=True),
-    "roi_align": Method(Grid.SAMPLES, ("spatial_scale", *_ALIGN)),
+    "roi_align": Method(Grid.SAMPLES, ("spatial_scale", *_ALIGN), reads_bytes=True),
     "multilevel_roi_align": Method(Grid.SAMPLES, (*_PYRAMID, *_ALIGN), Levels.BY_SIZE),
     "roi_align_rotated": Method(Grid.ROTATED_SAMPLES, ("spatial_scale", *_ROTATED)),
     "ps_roi_pooling": Method(Grid.CELLS, ("spatial_scale",), position_sensitive=True),

@@ -203,6 +203,14 @@ void CheckPasses(Reader& reader, const Scene<T>& scene,
       }
       Require(SameValues(other.ForwardOfBytes(TF_ROI_UINT8), other.Forward()),
               "uint8 is read as float32 is");
+      for (auto& map : other.maps) {
+        for (float& value : map) value *= random() % 2;
+      }
+      const auto of_bools = other.ForwardOfBytes(TF_ROI_BOOL);
+      for (auto& map : other.maps) {
+        for (float& value : map) value = value != 0;
+      }
+      Require(SameValues(of_bools, other.Forward()), "any byte but 0 is true");
     }
   }
 

@@ -1,12 +1,14 @@
 """Calls that reach the corners of the kernels, with what the oracle expects of them."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from tests.cuda.calls import DTYPES, Call
+from tests.cuda.calls import DTYPES, Call, on_each_kernel
 from tests.support import oracle
+from tests.support.tolerances import assert_close
 
 _PYRAMID = {"strides": [1, 2, 4], "canonical_size": 12, "canonical_level": 1}
 VARIANTS = {
@@ -116,3 +118,14 @@ def make(variant, shape):
         upstream,
         expected._replace(output=expected.output[source], argmax=expected.argmax[source]),
     )
+
+
+def check_bytes(call, dtype):
+    """Holds each kernel's output for maps of uint8 or bool to the output for those in float32."""
+    random = np.random.default_rng(1)
+    maps = [random.integers(-99, 256, each.shape).clip(0).astype(np.uint8) for each in call.maps]
+    floats = [np.float32(each if dtype == "uint8" else each != 0) for each in maps]
+    expected, _ = dataclasses.replace(call, maps=floats).forward()
+    forward = dataclasses.replace(call, maps=[each.view(dtype) for each in maps]).forward
+    for output, _ in on_each_kernel("forward", "own", forward).values():
+        assert_close(output, expected)

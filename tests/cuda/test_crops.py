@@ -1,6 +1,5 @@
 """Every CUDA kernel that can run a crop, and the gradient to the boxes."""
 
-import dataclasses
 import functools
 
 import numpy as np
@@ -128,13 +127,9 @@ def test_the_gradient_to_the_boxes(variant, shape):
 
 @pytest.mark.parametrize("shape", ["tiny", "odd_channels", "many_bins", "unaligned"])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_uint8_gives_the_values_of_float32(variant, shape):
-    call, random = make(variant, shape)[0], np.random.default_rng(1)
-    maps = [random.integers(256, size=each.shape, dtype=np.uint8) for each in call.maps]
-    expected, _ = dataclasses.replace(call, maps=[np.float32(each) for each in maps]).forward()
-    forward = dataclasses.replace(call, maps=maps).forward
-    for output, _ in calls.on_each_kernel("forward", "own", forward).values():
-        assert_close(output, expected)
+@pytest.mark.parametrize("dtype", ["uint8", "bool"])
+def test_bytes_give_the_values_of_float32(dtype, variant, shape):
+    hard_calls.check_bytes(make(variant, shape)[0], dtype)
 
 
 def test_a_gradient_with_too_many_bins_to_count_is_refused():

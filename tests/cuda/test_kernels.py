@@ -41,6 +41,13 @@ def test_each_kernel_agrees_with_the_oracle(variant, shape, limits):
             assert first.tobytes() == second.tobytes()
 
 
+@pytest.mark.parametrize("shape", ["tiny", "odd_channels", "many_bins", "unaligned", "large_bins"])
+@pytest.mark.parametrize("variant", ["align", "one_sample", "align_max"])
+@pytest.mark.parametrize("dtype", ["uint8", "bool"])
+def test_bytes_give_the_values_of_float32(dtype, variant, shape):
+    hard_calls.check_bytes(hard_calls.make(variant, shape)[0], dtype)
+
+
 def test_precise_pooling_ignores_a_raw_op_s_sampling_ratio():
     call, upstream, expected = hard_calls.make("precise", "many_bins")
     call = dataclasses.replace(call, kwargs={**call.kwargs, "sampling_ratio": 1})

@@ -14,9 +14,17 @@ namespace tf_roi {
 template <class T>
 using SumOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+// An element of a bool map. Masks from PIL hold 255 for true, which a C++ bool
+// may not.
+struct Bool {
+  uint8_t byte;
+
+  TF_ROI_SHARED explicit operator float() const { return byte != 0; }
+};
+
 // The type of the output for maps of type T.
 template <class T>
-using OutputOf = std::conditional_t<std::is_same_v<T, uint8_t>, float, T>;
+using OutputOf = std::conditional_t<sizeof(T) == 1, float, T>;
 
 // A plan with its tensors. It has something to write.
 struct Job : TfRoiTensors {
@@ -26,12 +34,12 @@ struct Job : TfRoiTensors {
 };
 
 inline int32_t ElementBytes(int32_t dtype) {
-  if (dtype == TF_ROI_UINT8) return 1;
+  if (dtype >= TF_ROI_UINT8) return 1;
   return dtype == TF_ROI_FLOAT64 ? 8 : dtype == TF_ROI_FLOAT32 ? 4 : 2;
 }
 
 inline int32_t OutputBytes(int32_t dtype) {
-  return dtype == TF_ROI_UINT8 ? sizeof(float) : ElementBytes(dtype);
+  return dtype >= TF_ROI_UINT8 ? sizeof(float) : ElementBytes(dtype);
 }
 
 template <class T>
@@ -52,6 +60,14 @@ auto ForDtype(int32_t dtype, Run run) {
     default:
       return run(Type<double>{});
   }
+}
+
+// As ForDtype, for the maps of a forward pass, which may be bytes.
+template <class Float16, class BFloat16, class Run>
+auto ForMapDtype(int32_t dtype, Run run) {
+  if (dtype == TF_ROI_UINT8) return run(Type<uint8_t>{});
+  if (dtype == TF_ROI_BOOL) return run(Type<Bool>{});
+  return ForDtype<Float16, BFloat16>(dtype, run);
 }
 
 namespace cpu {

@@ -134,7 +134,7 @@ inline constexpr Method kMethods[] = {
   // roi_pooling
   {Grid::kCells, option::kSpatialScale, Levels::kOneMap, 2, true, false, false, false, Border::kCut, Extent::kWhole, false, false, false, 4096, 4},
   // roi_align
-  {Grid::kSamples, option::kSpatialScale | option::kSamplingRatio | option::kAligned | option::kMode | option::kBoxGradients, Levels::kOneMap, 2, false, false, false, false, Border::kCut, Extent::kWhole, false, false, false, 4096, 4},
+  {Grid::kSamples, option::kSpatialScale | option::kSamplingRatio | option::kAligned | option::kMode | option::kBoxGradients, Levels::kOneMap, 2, false, false, false, true, Border::kCut, Extent::kWhole, false, false, false, 4096, 4},
   // multilevel_roi_align
   {Grid::kSamples, option::kStrides | option::kCanonicalSize | option::kCanonicalLevel | option::kSamplingRatio | option::kAligned | option::kMode | option::kBoxGradients, Levels::kBySize, 2, false, false, false, false, Border::kCut, Extent::kWhole, false, false, true, 4096, 4},
   // roi_align_rotated

@@ -190,7 +190,7 @@ int PlanWinners(int32_t winner_type, const Reporter& reporter, Plan* plan) {
 int PlanPass(const TfRoiProblem& problem, const Method& method,
              const Reporter& reporter, Plan* plan) {
   TF_ROI_REQUIRE_RANGE(reporter, "pass", problem.pass, 0, TF_ROI_BOX_BACKWARD);
-  TF_ROI_REQUIRE_RANGE(reporter, "dtype", problem.dtype, 0, TF_ROI_UINT8);
+  TF_ROI_REQUIRE_RANGE(reporter, "dtype", problem.dtype, 0, TF_ROI_BOOL);
   plan->pass = problem.pass;
   plan->dtype = problem.dtype;
   TF_ROI_REQUIRE(reporter,
@@ -198,7 +198,7 @@ int PlanPass(const TfRoiProblem& problem, const Method& method,
                      (method.options & option::kBoxGradients && !plan->maximum),
                  "this op has no gradient to its boxes in this mode");
   TF_ROI_REQUIRE(reporter,
-                 plan->dtype < TF_ROI_UINT8 ||
+                 !plan->has_bytes() ||
                      (method.reads_bytes && plan->pass == TF_ROI_FORWARD &&
                       problem.winner_type == TF_ROI_WINNERS_NONE),
                  "features must be floats in this pass of this op");

@@ -73,6 +73,7 @@ struct Plan {
 
   PointRule points;
 
+  TF_ROI_SHARED bool has_bytes() const { return dtype >= TF_ROI_UINT8; }
   TF_ROI_SHARED bool narrow_winners() const {
     return winner_type == TF_ROI_WINNERS_UINT16;
   }

@@ -42,7 +42,9 @@ enum TfRoiDtype {
   TF_ROI_BFLOAT16,
   TF_ROI_FLOAT32,
   TF_ROI_FLOAT64,
-  TF_ROI_UINT8,  // For TF_ROI_FORWARD, if the method reads bytes.
+  // The bytes, for TF_ROI_FORWARD of a method that reads them.
+  TF_ROI_UINT8,
+  TF_ROI_BOOL,  // Any byte but 0 is 1.
 };
 
 // Where a box's image index comes from.

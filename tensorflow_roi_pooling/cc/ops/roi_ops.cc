@@ -84,7 +84,7 @@ TF_ROI_REGISTER_OP("TfRoiExtract", RawOp::kExtract, "features: N * T")
 TF_ROI_REGISTER_OP("TfRoiCrop", RawOp::kCrop, "features: N * Tfeatures")
     .Input("output_size: Tsize")
     .Output("output: T")
-    .Attr("Tfeatures: {uint8, half, bfloat16, float, double}")
+    .Attr("Tfeatures: {uint8, bool, half, bfloat16, float, double}")
     .Attr("Tsize: list({int32}) >= 0")
     .Attr("validate_boxes: bool = false");
 

@@ -11,8 +11,8 @@ using namespace tensorflow;
 constexpr TfRoiPass kPasses[] = {TF_ROI_FORWARD,  TF_ROI_FORWARD,
                                  TF_ROI_FORWARD,  TF_ROI_SELECT,
                                  TF_ROI_BACKWARD, TF_ROI_BOX_BACKWARD};
-constexpr DataType kDtypes[] = {DT_HALF, DT_BFLOAT16, DT_FLOAT, DT_DOUBLE,
-                                DT_UINT8};
+constexpr DataType kDtypes[] = {DT_HALF,   DT_BFLOAT16, DT_FLOAT,
+                                DT_DOUBLE, DT_UINT8,    DT_BOOL};
 
 // Release 0.2 stored the method that reads image_meta as a crop with that
 // input.

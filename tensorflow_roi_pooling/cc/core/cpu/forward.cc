@@ -220,10 +220,10 @@ void ForwardAs(const Job& job, const Loops<T>& loops) {
 }  // namespace
 
 void Forward(const Job& job) {
-  if (job.plan.dtype == TF_ROI_UINT8) {
-    return ForwardAs(job, std::get<Loops<uint8_t>>(CurrentLoops()));
-  }
-  WithLoops(job, [&](const auto& loops) { ForwardAs(job, loops); });
+  ForMapDtype<Float16, BFloat16>(job.plan.dtype, [&](auto type) {
+    ForwardAs(job,
+              std::get<Loops<typename decltype(type)::type>>(CurrentLoops()));
+  });
 }
 
 }  // namespace tf_roi::cpu

@@ -193,22 +193,22 @@ struct SpreadBlock {
   }
 };
 
-// Takes `bin` by value below, so that stores cannot alias its fields.
 template <class T, class Block>
-void Reduce(const Reduction<T> bin) {
+void ReduceLoop(const Reduction<T>& given) {
+  const Reduction<T> bin = given;  // So that stores cannot alias its fields.
   ForEachBlock<T, Block>(bin.taps, bin);
 }
 
 template <class T>
 void SumLoop(const Reduction<T>& bin) {
-  if (bin.given) return Reduce<T, SumBlock<T, true>>(bin);
-  Reduce<T, SumBlock<T, false>>(bin);
+  if (bin.given) return ReduceLoop<T, SumBlock<T, true>>(bin);
+  ReduceLoop<T, SumBlock<T, false>>(bin);
 }
 
 template <class T, bool kSamples>
 void MaxLoop(const Reduction<T>& bin) {
-  if (bin.chosen) return Reduce<T, MaxBlock<T, kSamples, true>>(bin);
-  Reduce<T, MaxBlock<T, kSamples, false>>(bin);
+  if (bin.chosen) return ReduceLoop<T, MaxBlock<T, kSamples, true>>(bin);
+  ReduceLoop<T, MaxBlock<T, kSamples, false>>(bin);
 }
 
 template <class T>
@@ -261,22 +261,21 @@ constexpr Loops<T> kLoopsOf = {
     DotLoop<T>,       ConvertLoop<Sum, T>, ConvertLoop<T, Sum>, kFullLanes<T>,
     BlendRowsLoop<T>, SpreadRowsLoop<Sum>, ResampleLoop<Sum>};
 
-void SumBytesLoop(const Reduction<uint8_t>& bin) {
-  Reduce<uint8_t, SumBlock<uint8_t, false>>(bin);
-}
-
-constexpr Loops<uint8_t> ByteLoops() {
-  Loops<uint8_t> loops = {};
-  loops.sum = SumBytesLoop;
+template <class T>
+constexpr Loops<T> ByteLoops() {
+  Loops<T> loops = {ReduceLoop<T, SumBlock<T, false>>,
+                    ReduceLoop<T, MaxBlock<T, false, false>>,
+                    ReduceLoop<T, MaxBlock<T, true, false>>};
   loops.narrow = ConvertLoop<float, float>;
   loops.chunk = kFullLanes<float>;
-  loops.blend_rows = BlendRowsLoop<uint8_t>;
+  loops.blend_rows = BlendRowsLoop<T>;
   loops.resample = ResampleLoop<float>;
   return loops;
 }
 
 // Constant, so that loading the library runs none of this set's instructions.
-constexpr LoopTable kLoops = {kLoopsOf<Float16>, kLoopsOf<BFloat16>,
-                              kLoopsOf<float>, kLoopsOf<double>, ByteLoops()};
+constexpr LoopTable kLoops = {kLoopsOf<Float16>,    kLoopsOf<BFloat16>,
+                              kLoopsOf<float>,      kLoopsOf<double>,
+                              ByteLoops<uint8_t>(), ByteLoops<Bool>()};
 
 #undef TF_ROI_EACH_VECTOR

@@ -148,10 +148,9 @@ struct Loops {
   void (*resample)(const Resampling<Sum>&, const Sum* from, Sum* to);
 };
 
-// Those of uint8_t serve only the forward pass of a mean, and the rest are
-// null.
+// Bytes have only the loops of a forward pass without winners.
 using LoopTable = std::tuple<Loops<Float16>, Loops<BFloat16>, Loops<float>,
-                             Loops<double>, Loops<uint8_t>>;
+                             Loops<double>, Loops<uint8_t>, Loops<Bool>>;
 
 // The loops of the instruction set in use.
 const LoopTable& CurrentLoops();

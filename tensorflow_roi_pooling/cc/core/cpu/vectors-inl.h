@@ -69,7 +69,7 @@ TF_ROI_SHARED Vector<uint32_t, kLanes> LoadWords(const void* from) {
 }
 
 template <int kLanes>
-TF_ROI_SHARED Vector<int32_t, kLanes> LoadUint8(const uint8_t* from) {
+TF_ROI_SHARED Vector<int32_t, kLanes> LoadUint8(const void* from) {
   using Ints = Vector<int32_t, kLanes>;
   // GCC converts these one by one.
 #if TF_ROI_VECTOR_BYTES >= 64
@@ -147,9 +147,10 @@ TF_ROI_SHARED Vector<SumOf<T>, kLanes> Load(const T* from) {
     return LoadFloat16<kLanes>(from);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return (Vector<float, kLanes>)(LoadWords<kLanes>(from) << 16);
-  } else if constexpr (std::is_same_v<T, uint8_t>) {
-    return __builtin_convertvector(LoadUint8<kLanes>(from),
-                                   Vector<float, kLanes>);
+  } else if constexpr (sizeof(T) == 1) {
+    auto bytes = LoadUint8<kLanes>(from);
+    if (std::is_same_v<T, Bool>) bytes = (bytes > 0) & 1;
+    return __builtin_convertvector(bytes, Vector<float, kLanes>);
   } else {
     return LoadBytes<Vector<T, kLanes>>(from);
   }

@@ -73,13 +73,21 @@ struct PackType {
   static constexpr int size = N;
 };
 
-// Returns run(PackType<T, N>{}) for the call's dtype, with N of 1 or kWide<T>.
+// Returns run(PackType<T, N>{}) for a float dtype, with N of 1 or kWide<T>.
 template <class Run>
 cudaError_t ForPack(const Job& job, bool wide, Run run) {
   return ForDtype<__half, __nv_bfloat16>(job.plan.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     return wide ? run(PackType<T, kWide<T>>{}) : run(PackType<T, 1>{});
   });
+}
+
+// As ForPack, for the maps of a forward pass. Bytes are read one at a time.
+template <class Run>
+cudaError_t ForMapPack(const Job& job, bool wide, Run run) {
+  if (job.plan.dtype == TF_ROI_UINT8) return run(PackType<uint8_t, 1>{});
+  if (job.plan.dtype == TF_ROI_BOOL) return run(PackType<Bool, 1>{});
+  return ForPack(job, wide, run);
 }
 
 }  // namespace tf_roi::cuda

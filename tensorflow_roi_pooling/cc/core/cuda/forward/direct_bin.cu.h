@@ -12,6 +12,7 @@ template <class T, int N, bool kVolume = false>
 class DirectBin {
  public:
   using Sum = SumOf<T>;
+  using Output = Pack<OutputOf<T>, N>;
 
   // Bin (i, j) of a box that has an image, from output channel `channel` on.
   TF_ROI_DEVICE DirectBin(const Job& job, Grid grid, const Box& box, int32_t i,
@@ -25,7 +26,7 @@ class DirectBin {
                plan_.ImageOffset(box.map, box.image) +
                plan_.FirstChannel(i, j) + channel * plan_.channel_step()) {}
 
-  TF_ROI_DEVICE Pack<OutputOf<T>, N> Mean() const {
+  TF_ROI_DEVICE Output Mean() const {
     Sum sums[N] = {};
     if (grid_ == Grid::kPoints && point_grid::Extrapolates(plan_)) {
       const Sum rest = point_grid::Extrapolation<Sum>(
@@ -39,11 +40,11 @@ class DirectBin {
           Add(y, x, weight, sums);
         },
         kVolume);
-    return Pack<OutputOf<T>, N>::Of(sums);
+    return Output::Of(sums);
   }
 
   // The value of the given winners.
-  TF_ROI_DEVICE Pack<T, N> Select(const int32_t* codes) const {
+  TF_ROI_DEVICE Output Select(const int32_t* codes) const {
     Sum sums[N] = {};
     ForEachCell<Sum>(plan_, grid_, true, box_, i_, j_, WholeMap(box_),
                      [&](int32_t y, int32_t x, Sum weight, int32_t code) {
@@ -53,11 +54,11 @@ class DirectBin {
                          sums[n] = Fma(weight, cell[n], sums[n]);
                        }
                      });
-    return Pack<T, N>::Of(sums);
+    return Output::Of(sums);
   }
 
   // NaN is greatest, and the first of equals wins.
-  TF_ROI_DEVICE Pack<T, N> Maximum(int32_t* codes) const {
+  TF_ROI_DEVICE Output Maximum(int32_t* codes) const {
     Sum best[N] = {};
     TF_ROI_UNROLL(n, N) codes[n] = kNoWinner;
     bool first = true;
@@ -90,7 +91,7 @@ class DirectBin {
             consider(sums, code);
           });
     }
-    return Pack<T, N>::Of(best);
+    return Output::Of(best);
   }
 
  private:

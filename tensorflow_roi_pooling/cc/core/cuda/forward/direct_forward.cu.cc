@@ -76,11 +76,7 @@ bool CanRunDirectForward(const Job& job) {
 }
 
 cudaError_t DirectForward(const Job& job) {
-  if (job.plan.dtype == TF_ROI_UINT8)
-    return job.plan.is_volume
-               ? LaunchDirect<uint8_t, 1, VolumeForm>(job)
-               : LaunchDirect<uint8_t, 1, Form<Grid::kPoints>>(job);
-  return ForPack(job, AllowsWidePacks(job), [&](auto pack) {
+  return ForMapPack(job, AllowsWidePacks(job), [&](auto pack) {
     return ForAnyForm(job.plan, [&](auto form) {
       return LaunchDirect<typename decltype(pack)::type, decltype(pack)::size,
                           decltype(form)>(job);

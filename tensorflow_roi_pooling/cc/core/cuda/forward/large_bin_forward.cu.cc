@@ -178,11 +178,12 @@ __global__ void __launch_bounds__(kMaxThreads)
     }
   });
   if (!bin.Merge(total)) return;
-  (bin.box.image < 0 ? Pack<T, N>::Filled(FillValue(bin.box))
+  using Output = Pack<OutputOf<T>, N>;
+  (bin.box.image < 0 ? Output::Filled(FillValue(bin.box))
    : fits
-       ? Pack<T, N>::Of(total.sums)
+       ? Output::Of(total.sums)
        : DirectBin<T, N>(job, kGrid, bin.box, bin.i, bin.j, bin.channel).Mean())
-      .Store(static_cast<T*>(job.output) + bin.offset);
+      .Store(static_cast<OutputOf<T>*>(job.output) + bin.offset);
 }
 
 // Room for the bins of a box twice as large as the largest map.
@@ -202,7 +203,7 @@ bool CanRunLargeBinForward(const Job& job) {
   return job.plan.pass == TF_ROI_FORWARD && !plan.position_sensitive &&
          !plan.is_volume &&
          (plan.maximum
-              ? plan.grid == Grid::kCells
+              ? plan.grid == Grid::kCells && !plan.has_bytes()
               : plan.grid == Grid::kSamples || plan.grid == Grid::kAreas) &&
          HasSmallImages(job) && plan.channels <= kMaxGridY &&
          int64_t{plan.num_boxes} * plan.bins() <= kMaxGridX;
@@ -210,7 +211,7 @@ bool CanRunLargeBinForward(const Job& job) {
 
 cudaError_t LargeBinForward(const Job& job) {
   const Plan& plan = job.plan;
-  return ForPack(job, AllowsWidePacks(job), [&](auto pack) {
+  return ForMapPack(job, AllowsWidePacks(job), [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     const int32_t packs = plan.channels / N;
@@ -227,9 +228,10 @@ cudaError_t LargeBinForward(const Job& job) {
         dim3(plan.num_boxes * plan.bins_y * CeilDiv(plan.bins_x, columns),
              CeilDiv(packs, lanes));
     if (plan.maximum) {
-      return Launch(
-          job.output_winners ? MaxKernel<T, N, true> : MaxKernel<T, N, false>,
-          shape, job, Capacity{});
+      using Float = OutputOf<T>;  // T, as bytes take no maximum here.
+      return Launch(job.output_winners ? MaxKernel<Float, N, true>
+                                       : MaxKernel<Float, N, false>,
+                    shape, job, Capacity{});
     }
     constexpr int32_t kWeightsPerAxis = kMaxWeightBytes / 2 / sizeof(SumOf<T>);
     const Capacity capacity = {

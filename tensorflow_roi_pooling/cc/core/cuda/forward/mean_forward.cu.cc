@@ -157,8 +157,8 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
   const int32_t c = (blockIdx.y * blockDim.x + threadIdx.x) * N;
   if (c >= plan.output_channels) return;
   const int64_t stride = plan.BinOffset(0, 1, 0);
-  T* output = static_cast<T*>(job.output) +
-              plan.BinOffset(row, k * plan.bins_y + rows.begin, j) + c;
+  auto* output = static_cast<OutputOf<T>*>(job.output) +
+                 plan.BinOffset(row, k * plan.bins_y + rows.begin, j) + c;
   if (!direct) {
     const T* cells = static_cast<const T*>(job.maps[box.map]) +
                      plan.ImageOffset(box.map, box.image) +
@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerProcessor)
   }
   TF_ROI_NO_UNROLL
   for (int32_t i = rows.begin; i < rows.end; ++i, output += stride) {
-    (box.image < 0 ? Pack<T, N>::Filled(FillValue(box))
+    (box.image < 0 ? Pack<OutputOf<T>, N>::Filled(FillValue(box))
                    : DirectBin<T, N, F::kVolume>(job, grid, box,
                                                  k * plan.bins_y + i, j, c)
                          .Mean())
@@ -214,8 +214,7 @@ int32_t ColumnsPerPatch(const Plan& plan, int32_t packs) {
 bool CanRunMeanForward(const Job& job) {
   const Plan& plan = job.plan;
   return plan.grid != Grid::kRotatedSamples && !plan.maximum &&
-         job.plan.dtype != TF_ROI_UINT8 && HasSmallImages(job) &&
-         plan.output_channels <= kMaxGridY &&
+         HasSmallImages(job) && plan.output_channels <= kMaxGridY &&
          int64_t{plan.num_boxes} * plan.bin_rows() *
                  CeilDiv(plan.bins_x, kPatchSide) <=
              kMaxGridX;
@@ -223,7 +222,7 @@ bool CanRunMeanForward(const Job& job) {
 
 cudaError_t MeanForward(const Job& job) {
   const Plan& plan = job.plan;
-  return ForPack(job, AllowsWidePacks(job), [&](auto pack) {
+  return ForMapPack(job, AllowsWidePacks(job), [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     const int32_t packs = plan.output_channels / N;

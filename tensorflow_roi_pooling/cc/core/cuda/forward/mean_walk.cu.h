@@ -149,7 +149,7 @@ class RowReducer {
 template <class T, int N, int kLoads>
 TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
                               const Patches& patches, int32_t rows,
-                              const char* cells, T* output,
+                              const char* cells, OutputOf<T>* output,
                               int64_t output_stride) {
   using Sum = SumOf<T>;
   const int32_t x_count = tables.counts[1][threadIdx.y];
@@ -188,7 +188,7 @@ TF_ROI_DEVICE void WalkColumn(const Tables<SumOf<T>>& tables,
       add(newer);
       if (kPairs) break;
     }
-    Pack<T, N>::Of(sums).Store(output);
+    Pack<OutputOf<T>, N>::Of(sums).Store(output);
   }
 }
 

@@ -162,10 +162,8 @@ bool CanRunOneSampleForward(const Job& job) {
 }
 
 cudaError_t OneSampleForward(const Job& job) {
-  if (job.plan.dtype == TF_ROI_UINT8)
-    return LaunchOneSample<uint8_t, 1, Grid::kPoints>(job);
   const bool wide = AllowsWidePacks(job) && job.plan.channels <= kMaxGridY;
-  return ForPack(job, wide, [&](auto pack) {
+  return ForMapPack(job, wide, [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
     return job.plan.grid == Grid::kPoints

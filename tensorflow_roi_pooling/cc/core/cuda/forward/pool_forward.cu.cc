@@ -91,9 +91,9 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
 bool CanRunPoolForward(const Job& job) {
   const Plan& plan = job.plan;
   return job.plan.pass == TF_ROI_FORWARD && plan.grid == Grid::kCells &&
-         plan.maximum && plan.num_maps == 1 && plan.bins_y <= kWarp &&
-         plan.ImageOffset(0, 1) > 0 && HasSmallImages(job) &&
-         plan.BinOffset(0, 1, 0) <= INT32_MAX &&
+         plan.maximum && plan.num_maps == 1 && !plan.has_bytes() &&
+         plan.bins_y <= kWarp && plan.ImageOffset(0, 1) > 0 &&
+         HasSmallImages(job) && plan.BinOffset(0, 1, 0) <= INT32_MAX &&
          int64_t{plan.num_boxes} *
                  CeilDiv(plan.channels, kLanesPerCell<1, false>) <=
              kMaxGridX / 2;

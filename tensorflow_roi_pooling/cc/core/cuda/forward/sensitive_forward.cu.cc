@@ -75,7 +75,7 @@ int64_t SharedBytes(const Job& job) {
 bool CanRunSensitiveForward(const Job& job) {
   const Plan& plan = job.plan;
   return plan.position_sensitive && !plan.maximum &&
-         plan.grid == Grid::kCells && plan.batch > 0 &&
+         plan.grid == Grid::kCells && !plan.has_bytes() && plan.batch > 0 &&
          plan.batch <= kMaxGridY &&
          SharedBytes(job) <= job.gpu.block_shared_bytes;
 }
