@@ -47,11 +47,6 @@ absl::Status CompleteSignature(DataType features, DataType output,
                               " for these features, got ",
                               DataTypeString(output));
   }
-  const bool needs_meta = signature->method().levels == Levels::kBySizeInImage;
-  if (signature->has(kMeta) != needs_meta) {
-    return signature->Invalid("image_meta must hold ", int{needs_meta},
-                              " tensors for this op");
-  }
   TfRoiProblem empty = problem;
   if (signature->is_sized_at_run_time()) {
     empty.options.output_depth = empty.options.output_height =
@@ -63,7 +58,11 @@ absl::Status CompleteSignature(DataType features, DataType output,
   }
   TfRoiPlan plan;
   TfRoiError error;
-  return CoreStatus(tf_roi_plan(&empty, &plan, &error), error);
+  TF_RETURN_IF_ERROR(CoreStatus(tf_roi_plan(&empty, &plan, &error), error));
+  const bool needs_meta = signature->method().levels == Levels::kBySizeInImage;
+  if (signature->has(kMeta) == needs_meta) return absl::OkStatus();
+  return signature->Invalid(needs_meta ? "this op needs" : "this op takes no",
+                            " image_meta");
 }
 
 }  // namespace tf_roi::binding
