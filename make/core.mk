@@ -13,7 +13,7 @@ CORE_SOURCES := $(wildcard $(CORE)/*.cc $(CORE)/cpu/*.cc) tests/core/exercise.cc
 CORE_TESTS := $(wildcard tests/core/*_test.cc)
 # With the kit's flags and its use of ccache, the native variant reuses the objects of `make build`.
 CORE_FLAGS = $(shell python3 -m tensorflow_op_kit flags tensorflow_roi_pooling)
-CORE_LAUNCHER = $(shell python3 -m tensorflow_op_kit launcher)
+core_compiler = $(shell python3 -m tensorflow_op_kit launcher $(1))
 CORE_CHECKS := -O1 -g1 -UNDEBUG -fno-sanitize-recover=all
 CORE_ADDRESS := address,undefined,float-cast-overflow
 
@@ -21,7 +21,7 @@ CORE_ADDRESS := address,undefined,float-cast-overflow
 define core_variant
 $(CORE_BUILD)/$(1)/%.o: %.cc
 	@mkdir -p $$(@D)
-	$$(CORE_LAUNCHER) $(firstword $(2)) $$(CORE_FLAGS) $(wordlist 2,99,$(2)) \
+	$$(call core_compiler,$(firstword $(2))) $$(CORE_FLAGS) $(wordlist 2,99,$(2)) \
 		-c $$< -MD -MF $$(@:.o=.d) -o $$@
 
 $(CORE_BUILD)/$(1)/run: $(patsubst %.cc,$(CORE_BUILD)/$(1)/%.o,$(CORE_SOURCES) $(3))

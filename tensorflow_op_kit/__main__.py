@@ -13,6 +13,7 @@ from pathlib import Path
 from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_op_kit.builder import Builder, default_jobs
 from tensorflow_op_kit.ccache import Ccache
+from tensorflow_op_kit.compilers import find_cxx
 from tensorflow_op_kit.errors import BuildError
 from tensorflow_op_kit.incremental import digest
 from tensorflow_op_kit.package import OpPackage, find_packages
@@ -76,8 +77,10 @@ def _flags(arguments: argparse.Namespace) -> None:
 
 
 def _launcher(arguments: argparse.Namespace) -> None:
-    ccache = Ccache.find()
-    print(shlex.join(ccache.launcher() if ccache else []))
+    ccache, cxx = Ccache.find(), find_cxx(arguments.compiler)
+    print(
+        shlex.join(ccache.for_compilers(cxx.version).wrap(cxx.command) if ccache else cxx.command)
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -125,6 +128,7 @@ def _parser() -> argparse.ArgumentParser:
     flags.set_defaults(run=_flags)
 
     launcher = commands.add_parser("launcher", help="print what runs a compiler through ccache")
+    launcher.add_argument("compiler")
     launcher.set_defaults(run=_launcher)
     return parser
 

@@ -235,10 +235,11 @@ class Builder:
         self, toolchain: Toolchain, package: OpPackage, what: str, command: list[str]
     ) -> Step:
         # Named by its command and compilers, so that switching settings back costs nothing.
-        versions = (toolchain.cxx.version, toolchain.cuda.version if toolchain.cuda else "")
+        versions = [tool.version for tool in (toolchain.cxx, toolchain.cuda) if tool]
         output = self._objects(package) / f"{digest(*command, *versions)}.o"
         label = f"{package.name}: compile {what}"
-        return Step(label, tuple(command), output, output.with_suffix(".json"), ccache=self.ccache)
+        ccache = self.ccache and self.ccache.for_compilers(*versions)
+        return Step(label, tuple(command), output, output.with_suffix(".json"), ccache=ccache)
 
     def _link(
         self, package: OpPackage, command: list[str], inputs: list[Path], output: Path

@@ -12,19 +12,22 @@ from pathlib import Path
 @dataclasses.dataclass(frozen=True)
 class Ccache:
     program: str
+    compilers: tuple[str, ...] = ()  # Their versions: the same ones may be installed anywhere.
 
     @staticmethod
     def find() -> Ccache | None:
         program = shutil.which("ccache")
         return Ccache(program) if program else None
 
-    def launcher(self, *, cached_only: bool = False) -> list[str]:
-        """What goes before a compiler's command. With `cached_only`, a miss fails at once."""
+    def for_compilers(self, *versions: str) -> Ccache:
+        return Ccache(self.program, versions)
+
+    def _launcher(self, *, cached_only: bool) -> list[str]:
+        """With `cached_only`, a miss fails at once."""
         settings = {
             # Paths in the project count as relative to it.
             "BASEDIR": str(Path.cwd()),
-            # A compiler that was installed again is the same compiler.
-            "COMPILERCHECK": "%compiler% --version",
+            "COMPILERCHECK": f"string:{' '.join(self.compilers)}",
             # Goes by the files that were read, and never by the preprocessor's output, which for
             # nvcc shows the code of only one GPU architecture.
             "DEPEND": "1",
@@ -42,4 +45,4 @@ class Ccache:
         if "-Winvalid-pch" in words:
             at = words.index("-include")
             words[at : at + 2] = ["--ccache-skip", f"-include{os.path.relpath(words[at + 1])}"]
-        return [*self.launcher(cached_only=cached_only), *words]
+        return [*self._launcher(cached_only=cached_only), *words]

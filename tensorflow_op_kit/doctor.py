@@ -92,7 +92,7 @@ def _examine_library(test: SelfTest) -> Iterator[str]:
         _row(*fact)
 
     # Elsewhere an installation without native code is the expected one.
-    has_wheel = (sys.platform, platform.machine()) == ("linux", "x86_64")
+    has_wheel = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
     if library.failure and (has_wheel or library.package.core_path.exists()):
         yield f"{name} has no kernels loaded: {library.failure}"
     has_nvidia_gpu = bool(driver.gpus() and tf.config.list_physical_devices("GPU"))
