@@ -43,6 +43,7 @@ def _jobs(devices: list[str], threads: int) -> Iterator[Job]:
         yield Job(
             "gpu", threads, ["our_ops", "model_garden"], [*workloads.ONE_SAMPLE, *in_tensorflow]
         )
+        yield Job("gpu", threads, ["our_ops", "each_level"], list(workloads.PYRAMIDS))
     if "cpu" in devices:
         yield Job(
             "cpu", threads, ["our_ops", "crop_and_resize"], [*workloads.CROPS, *workloads.VOLUMES]

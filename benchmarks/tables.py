@@ -14,6 +14,7 @@ NAMES = {
     "onnxruntime_ops": "ONNX Runtime",
     "model_garden": "Model Garden",
     "crop_and_resize": "crop_and_resize",
+    "each_level": "a call for each level",
 }
 _PASSES = ("forward", "backward")
 
@@ -109,6 +110,11 @@ class Tables:
             "GPU, in TensorFlow under XLA",
             ["Workload", "Ours, µs", "Model Garden, µs", "Speed-up"],
             (self._against(name, "our_ops", "model_garden") for name in workloads.ONE_SAMPLE),
+        )
+        yield _table(
+            "GPU, the fused pyramids under XLA",
+            ["Workload", "Fused, µs", "A call for each level, µs", "Speed-up"],
+            (self._against(name, "our_ops", "each_level") for name in workloads.PYRAMIDS),
         )
         yield _table(
             "GPU, volumes",

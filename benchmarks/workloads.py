@@ -46,7 +46,11 @@ class Workload:
 
     @property
     def is_maximum(self) -> bool:
-        return self.op == "roi_pooling" or self.mode == "max"
+        return self.op in ("roi_pooling", "multilevel_roi_pooling") or self.mode == "max"
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.op.endswith("rotated")
 
     @property
     def map_shapes(self) -> list[tuple[int, ...]]:
@@ -149,6 +153,9 @@ _INTEGRATED = ["align_small", "align_c4"]
 PRECISE = _vary(_INTEGRATED, "adaptive", sampling_ratio=0) | _vary(
     _INTEGRATED, "precise", op="precise_roi_pooling", sampling_ratio=0
 )
+PYRAMIDS = _vary(["train_box"], "pooling", op="multilevel_roi_pooling") | _vary(
+    ["train_box"], "rotated", op="multilevel_roi_align_rotated"
+)
 _SAVING: dict[str, Any] = {"saves_argmax": True, "trains": False}
 SAVING = _vary(["pool_train"], "saving the argmax", **_SAVING) | _vary(
     ["pool_train"], "float16, saving the argmax", dtype="float16", **_SAVING
@@ -168,7 +175,7 @@ SWITCHED_OFF = {
         ("product_backward", "align_c4, float16"),
     ]
 }
-ALL |= SWITCHED_OFF
+ALL |= PYRAMIDS | SWITCHED_OFF
 
 
 def _normal(shape: tuple[int, ...], seed: int) -> Floats:
@@ -200,7 +207,7 @@ def make_boxes(workload: Workload) -> Floats:
     arrange = ARRANGEMENTS[workload.arrangement]
     size = np.array(workload.image_size[::-1])
     corners = arrange(generator, size, workload.images, workload.boxes_per_image)
-    if workload.op == "roi_align_rotated":
+    if workload.is_rotated:
         near, far = corners[:, :2], corners[:, 2:]
         angles = generator.uniform(-np.pi, np.pi, (count, 1))
         if workload.arrangement == "equal":
