@@ -47,12 +47,13 @@ def argmax(features, boxes, output_size, **kwargs):
 def backward(op, features, boxes, grad_output, output_size, **kwargs):
     """The float64 gradient to the features: an array, or for a pyramid a list."""
     grads = evaluate(op, features, boxes, grad_output, output_size, **kwargs).grad_maps
-    return grads if op == "multilevel_roi_align" else grads[0]
+    return grads if op.startswith("multilevel_") else grads[0]
 
 
 def evaluate(op, features, boxes, grad_output, output_size, **kwargs):
     """All the `Results` in one pass. Without `grad_output` the gradients are zero."""
-    maps = features if op == "multilevel_roi_align" else [features]
+    maps = features if op.startswith("multilevel_") else [features]
+    op = op.removeprefix("multilevel_")
     maps = [np.asarray(tensor).astype(np.float64) for tensor in maps]
     grads = [np.zeros(tensor.shape) for tensor in maps]
     boxes = np.asarray(boxes, f32)
@@ -110,8 +111,9 @@ def _weigh(weights, values):
 
 
 def level_of(box, strides, canonical_size=224, canonical_level=4, **_):
-    """The index of an xyxy box's map."""
-    area = f32(box[2] - box[0]) * f32(box[3] - box[1])
+    """The index of the map of an xyxy box, or of a rotated one."""
+    width, height = box[2:4] if len(box) == 5 else (box[2] - box[0], box[3] - box[1])
+    area = f32(width) * f32(height)
     if not area > 0:
         return 0
     reach = (f32(canonical_level) + np.log2(np.sqrt(area) / f32(canonical_size))) + f32(1e-6)
