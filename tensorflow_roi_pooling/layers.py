@@ -20,8 +20,9 @@ __all__ = [
 ]
 
 try:
-    from tensorflow_roi_pooling.python.layers.crop_layers import CropAndResize, CropAndResize3D
     from tensorflow_roi_pooling.python.layers.roi_layers import (
+        CropAndResize,
+        CropAndResize3D,
         MultilevelRoIAlign,
         PreciseRoIPooling,
         PSRoIAlign,

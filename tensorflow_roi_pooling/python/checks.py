@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Size: TypeAlias = int | tf.Tensor | None
+AnySize: TypeAlias = int | tf.Tensor | None
 Condition: TypeAlias = bool | tf.Tensor | None
 Dims: TypeAlias = tuple[int | None, ...]
 
@@ -29,16 +29,21 @@ def describe(shape: Iterable[Any]) -> str:
     return "[" + ", ".join(map(_describe_piece, shape)) + "]"
 
 
-def same(a: Size, b: Size) -> Condition:
+def listed(sizes: Iterable[Any]) -> list[Any]:
+    """As `describe`, in pieces for `Checks.require`, so that a size may be a tensor."""
+    return ["[", *[piece for size in sizes for piece in (", ", size)][1:], "]"]
+
+
+def same(a: AnySize, b: AnySize) -> Condition:
     """In a plain `tf.Graph`, `==` would compare the Python objects."""
     return _compare(operator.eq, tf.equal, a, b)
 
 
-def differ(a: Size, b: Size) -> Condition:
+def differ(a: AnySize, b: AnySize) -> Condition:
     return _compare(operator.ne, tf.not_equal, a, b)
 
 
-def at_most(a: Size, b: Size) -> Condition:
+def at_most(a: AnySize, b: AnySize) -> Condition:
     return _compare(operator.le, tf.less_equal, a, b)
 
 
@@ -65,12 +70,12 @@ class Shape:
         return sizes if self._end is None else sizes[: self._end]
 
     @functools.cached_property
-    def rank(self) -> Size:
+    def rank(self) -> AnySize:
         if self.known is not None:
             return len(self.known)
         return tf.size(self.sizes, tf.int32) if self._at_run_time else None
 
-    def __getitem__(self, axis: int) -> Size:
+    def __getitem__(self, axis: int) -> AnySize:
         """The size of an axis, or 0 if there is no such axis."""
         if self.known is not None and axis >= len(self.known):
             return 0
@@ -136,10 +141,14 @@ def _describe_piece(piece: Any) -> str:
     return "?" if piece is None or tf.is_tensor(piece) else str(piece)
 
 
-def _compare(now: Callable[..., bool], later: Callable[..., Any], a: Size, b: Size) -> Condition:
+def _compare(
+    now: Callable[..., bool], later: Callable[..., Any], a: AnySize, b: AnySize
+) -> Condition:
     if a is None or b is None:
         return None
-    return now(a, b) if type(a) is int and type(b) is int else later(a, b)
+    if type(a) is int and type(b) is int:
+        return now(a, b)
+    return later(tf.convert_to_tensor(a, getattr(b, "dtype", None)), b)
 
 
 def _combine(conditions: Iterable[Condition], decisive: bool, op: Callable[..., Any]) -> Condition:

@@ -160,6 +160,9 @@ METHODS = {
     ),
 }
 
+METHOD_WITH_IMAGE_META = "matterport.pyramid_roi_align"
+"""What a node with that input computes. Release 0.2 stored such a node as "crop_and_resize"."""
+
 
 class Layout(enum.Enum):
     """What the two pairs of numbers in an upright box are."""

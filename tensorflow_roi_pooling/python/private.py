@@ -1,30 +1,26 @@
 """Every name that the package takes from outside the public API of TensorFlow and Keras.
 
-A later release may move any of them. That costs the feature named beside it, and never the import.
+A later release may move any of them. That costs one feature, with a warning, and never the import.
 """
 
 import contextlib
 import functools
-import inspect
 import pkgutil
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 NAMES = {
-    # Without these four a maximum finds its winners again for its gradient, and the portable path
-    # refuses forward mode in a graph.
     "could_possibly_record": "tensorflow.python.eager.record:could_possibly_record",
     "should_record_backprop": "tensorflow.python.eager.record:should_record_backprop",
     "stop_recording": "tensorflow.python.eager.record:stop_recording",
     "record_operation": "tensorflow.python.eager.record:record_operation",
-    # Without these two tf.vectorized_map and Jacobians fall back to TensorFlow's loop.
     "RegisterPFor": "tensorflow.python.ops.parallel_for.pfor:RegisterPFor",
     "wrap": "tensorflow.python.ops.parallel_for.pfor:wrap",
-    # Without it XLA compiles the gradient only for maps whose sizes were known at trace time.
     "set_attr": "tensorflow:Operation._set_attr",
-    # Three let tf_keras build a functional model from the ops, and the fourth save it.
+    "anonymous_name": "tensorflow.python.eager.context:anonymous_name",
     "add_dispatch_list": "tensorflow.python.util.dispatch:add_fallback_dispatch_list",
     "dispatch": "tensorflow.python.util.dispatch:dispatch",
     "not_supported": "tensorflow.python.util.dispatch:OpDispatcher.NOT_SUPPORTED",
@@ -42,89 +38,109 @@ NAMES = {
 }
 
 
-def _find(name: str) -> Any:
+def _warn(missing: str, cost: str) -> None:
+    warnings.warn(
+        f"tensorflow_roi_pooling cannot find {missing} beside TensorFlow {tf.__version__}, so "
+        f"{cost}. Upgrade tensorflow-roi-pooling.",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+
+
+@functools.cache
+def _find(cost: str, *names: str) -> list[Any]:
+    """All the objects, or else none, with a warning of what that costs."""
     try:
-        return pkgutil.resolve_name(NAMES[name])
+        return [pkgutil.resolve_name(NAMES[name]) for name in names]
     except (ImportError, AttributeError):
-        return None
+        _warn(" or ".join(NAMES[name] for name in names), cost)
+        return []
 
 
 def __getattr__(name: str) -> Any:
     if name not in NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if (found := _find(name)) is None:
+    try:
+        return pkgutil.resolve_name(NAMES[name])
+    except (ImportError, AttributeError):
         raise ImportError(
             f"export_model needs {NAMES[name]}, which TensorFlow {tf.__version__} does not have. "
             "Export with an earlier TensorFlow, or upgrade tensorflow-roi-pooling."
-        )
-    return found
+        ) from None
 
 
-_could_record, _should_record = _find("could_possibly_record"), _find("should_record_backprop")
-_stop_recording, _record = _find("stop_recording"), _find("record_operation")
-_HAS_TAPES = None not in (_could_record, _should_record, _stop_recording, _record)
+_could_record, _should_record, unrecorded, _record = _find(
+    "a maximum finds its winners twice, and the portable path has no forward mode in graphs",
+    *("could_possibly_record", "should_record_backprop", "stop_recording", "record_operation"),
+) or (lambda: False, None, contextlib.nullcontext, lambda *_: None)
+"""`unrecorded()` hides ops from tapes, which `record` can then show a single op in their place."""
+
+_TF_KERAS = _find(
+    "tf_keras cannot build or load a functional model from the functions",
+    *("add_dispatch_list", "dispatch", "not_supported", "tf_export"),
+)
 
 
 def is_watched(tensors: Sequence[tf.Tensor]) -> bool:
     """Whether a gradient tape is known to watch any of the tensors."""
-    return bool(_HAS_TAPES and _could_record() and _should_record(tensors))
-
-
-def unrecorded() -> contextlib.AbstractContextManager[None]:
-    """Hides ops from tapes, which `record` can then show a single op in their place."""
-    return _stop_recording() if _HAS_TAPES else contextlib.nullcontext()
+    return bool(_could_record() and _should_record(tensors))
 
 
 def record(
     name: str, output: tf.Tensor, inputs: Sequence[tf.Tensor], gradient: Callable[..., Any]
 ) -> None:
-    if _HAS_TAPES:
-        _record(name, [output], list(inputs), gradient)
+    _record(name, [output], list(inputs), gradient)
+
+
+def unwanted_gradients(op: tf.Operation) -> Sequence[int]:
+    """The inputs whose gradients an eager tape will not use. A graph prunes them later."""
+    if not isinstance(op, tf.Operation) and not hasattr(op, "skip_input_indices"):
+        _warn("skip_input_indices", "eager tapes compute gradients that nothing uses")
+    return getattr(op, "skip_input_indices", None) or ()
 
 
 def register_vectorizer(op_type: str, convert: Callable[[Any], Sequence[tf.Tensor]]) -> None:
     """`convert` takes pfor's description of a call, and gives outputs with a leading axis."""
-    register, wrap = _find("RegisterPFor"), _find("wrap")
-    if register and wrap:
-        register(op_type)(lambda call: [wrap(output, True) for output in convert(call)])
+    if found := _find("tf.vectorized_map and Jacobians run a loop", "RegisterPFor", "wrap"):
+        register, wrap = found
+        register(op_type)(lambda loop: [wrap(output, True) for output in convert(loop)])
 
 
-def set_attribute(op: tf.Operation, name: str, value: Any) -> None:
-    if set_attr := _find("set_attr"):
-        set_attr(op, name, value)
+def mark_as_xla_constant(output: tf.Tensor, input_name: str) -> None:
+    """Tells XLA that it needs the value of an input of `output`'s op when it compiles.
+
+    A stock op says so in REGISTER_XLA_OP, which a library cannot use, so each node says it instead.
+    """
+    if tf.is_symbolic_tensor(output):
+        for set_attr in _find("XLA compiles only sizes known at trace time", "set_attr"):
+            names = tf.compat.v1.AttrValue(list={"s": [input_name.encode()]})
+            set_attr(output.op, "_XlaCompileTimeConstantInputs", names)
 
 
-def like_stock_op(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Has tf_keras turn a call that raises on its symbolic tensors into a layer called `name`."""
-    add_list, dispatch, not_supported = map(
-        _find, ("add_dispatch_list", "dispatch", "not_supported")
-    )
-    can_dispatch = None not in (add_list, dispatch, not_supported)
+def anonymous_variable(like: tf.Tensor) -> tf.Tensor | None:
+    """The handle of a variable that goes when the handle does."""
+    if found := _find("eager calls of the portable path copy more", "anonymous_name"):
+        return tf.raw_ops.VarHandleOp(dtype=like.dtype, shape=like.shape, shared_name=found[0]())
+    return None
 
-    # TensorFlow's `add_dispatch_support` does this too, but costs an eager call up to 10 µs.
-    @functools.wraps(function)
-    def op(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except (TypeError, ValueError):
-            if can_dispatch and (layer_output := dispatch(op, args, kwargs)) is not not_supported:
-                return layer_output
-            raise
 
-    # tf_keras does not look through `functools.wraps` for the arguments.
-    vars(op)["__signature__"] = inspect.signature(function)
-    if can_dispatch:
-        add_list(op)
-    if tf_export := _find("tf_export"):
-        tf_export(name)(op)
-    return op
+def register_for_tf_keras(name: str, function: Callable[..., Any]) -> None:
+    """Lets `call_as_layer` take `function`, which files then store as `name`."""
+    if _TF_KERAS:
+        add_dispatch_list, _, _, tf_export = _TF_KERAS
+        tf_export(name)(add_dispatch_list(function))
+
+
+def call_as_layer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The outputs of a layer that calls `function`, or None if no argument is tf_keras's."""
+    if not _TF_KERAS:
+        return None
+    _, dispatch, not_supported, _ = _TF_KERAS
+    outputs = dispatch(function, args, kwargs)
+    return None if outputs is not_supported else outputs
 
 
 def allow_lists_as_arguments(layer: Any) -> None:
-    """Without this a Keras 3 layer takes nested lists of numbers only by keyword."""
+    if not hasattr(layer, "_allow_non_tensor_positional_args"):
+        _warn("Layer._allow_non_tensor_positional_args", "layers take lists only by keyword")
     layer._allow_non_tensor_positional_args = True
-
-
-def unwanted_gradients(op: tf.Operation) -> Sequence[int]:
-    """The inputs whose gradients an eager tape will not use. Without this they are computed."""
-    return getattr(op, "skip_input_indices", None) or ()

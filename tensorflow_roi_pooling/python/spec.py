@@ -9,13 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from .limits import MAX_SAMPLING_RATIO, Between, Limit, OneOf, Real
 from .methods import BOX_FORMATS, METHODS, BoxFormat, Method
-
-if TYPE_CHECKING:
-    import tensorflow as tf
 
 
 class RoiSpec(NamedTuple):
@@ -91,6 +88,11 @@ class RoiSpec(NamedTuple):
         return self.kind.always_maximum or self.mode == "max"
 
     @property
+    def needs_image_size(self) -> bool:
+        """Relative boxes are fractions of the one map, but no map of a pyramid is the image."""
+        return self.format.relative and self.kind.pyramid
+
+    @property
     def aligns_corners(self) -> bool:
         """Whether the first and last points lie on the box's corners."""
         return self.kind.always_aligns_corners or self.align_corners
@@ -125,19 +127,3 @@ OPTIONS = {
 
 LISTED_OPTIONS = frozenset(name for method in METHODS.values() for name in method.options)
 """The options that only some methods have."""
-
-
-class Boxes(NamedTuple):
-    """A call's boxes. Once converted, the next three have their shape less its last axis."""
-
-    coordinates: tf.Tensor
-    """float32 [K, 5], [K, 4] or [batch, R, 4], with a column more if rotated, two in a volume."""
-    indices: tf.Tensor | None = None
-    mask: tf.Tensor | None = None
-    levels: tf.Tensor | None = None
-    image_meta: tf.Tensor | None = None
-    """matterport's float32 [batch, 6 or more], from which its rule finds the levels."""
-
-
-PER_BOX_ARGUMENTS = ("box_indices", "box_mask", "levels")
-"""What users and the raw ops call the fields of `Boxes` with a value for each box."""

@@ -24,7 +24,7 @@ def refused(scene, *parts, kind=(TypeError, ValueError)):
         ("output_size", (3, 4097), "from 1 to 4096, got 4097"),
         ("output_size", 2.0, "(height, width), got 2.0"),
         ("output_size", (2, 2, 2), "(height, width), got (2, 2, 2)"),
-        ("output_size", (2, [2]), "integer, got [2]"),
+        ("output_size", (2, [2]), "integer, got (2,)"),
         ("output_size", True, "integer, got True"),
         ("box_format", "xxyy", "got 'xxyy'"),
         ("box_format", None, "got None"),
@@ -39,7 +39,9 @@ def test_shared_keywords(variant, name, value, expected):
     scene = scenes.make(variant)
     if variant == "align_3d":
         value = (2, *value) if isinstance(value, tuple) else value
-        expected = expected.replace("(height", "(depth, height").replace("got (", "got (2, ")
+        expected = expected.replace("(height", "(depth, height").replace(
+            "got (2, 2", "got (2, 2, 2"
+        )
         expected = expected.replace("'NCHW', ", "'NCHW', 'NDHWC', 'NCDHW', ")
     with refused(scene, name, expected):
         scene.call(scene.maps, scene.boxes, **{name: value})

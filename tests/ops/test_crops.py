@@ -319,7 +319,7 @@ def test_an_empty_image_gives_the_extrapolation_value(device, implementation):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"image": RAMP > 0}, TypeError, "image must hold floats or integers, got bool"),
+        ({"image": RAMP > 0}, TypeError, "features must hold floats or integers, got bool"),
         ({"image": RAMP[0]}, ValueError, r"must have shape \[batch, height, width, channels\]"),
         ({"boxes": WHOLE[None]}, ValueError, r"boxes must have shape \[num_boxes, 4\]"),
         ({"box_indices": None}, TypeError, "box_indices must hold each box's image"),
@@ -344,10 +344,10 @@ def test_wrong_arguments(change, error, message):
     ("change", "message"),
     [
         ({"T": tf.float16}, "T must be float for these features"),
-        ({"method": "roi_align"}, "dtype must be|serves only the crops"),
+        ({"method": "roi_pooling"}, "features must be floats"),
         ({"output_size": [tf.constant([2, 2])]}, "an output_size input needs"),
         ({"output_height": 0, "output_width": 0}, "output_size must be from 1"),
-        ({"levels": [tf.constant([0])], "image_meta": [tf.ones([1, 6])]}, "levels or image_meta"),
+        ({"method": "roi_align", "image_meta": [tf.ones([1, 6])]}, "roi_align: .*image_meta"),
         ({"sample_offset": np.nan}, "sample_offset must be finite"),
         ({"sampling_ratio_x": 257}, "sampling_ratio_x must be from 0 to 256"),
     ],
@@ -423,7 +423,7 @@ def test_gradients_have_the_same_bits_each_time(device, channels):
 
 def test_boxes_that_no_tape_watches_cost_no_gradient(monkeypatch):
     image, boxes = tf.Variable(RAMP), tf.constant(WHOLE)
-    monkeypatch.setattr(raw.Regions, "box_grad", lambda *_: pytest.fail("computed"))
+    monkeypatch.setattr(raw, "box_grad", lambda *_: pytest.fail("computed"))
     with tf.GradientTape() as tape:
         crops = roi.crop_and_resize(image, boxes, [0], 2)
     assert tf.reduce_sum(tape.gradient(crops, image)) == 4

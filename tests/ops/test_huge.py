@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.methods import corner_format
 from tensorflow_roi_pooling.python.ops import arguments, raw, runtime
 from tensorflow_roi_pooling.python.spec import RoiSpec
@@ -61,15 +62,15 @@ def test_huge_upstream_gradient(variant):
     """Only the last boxes count, so the result comes from past element 2^31 alone."""
     scene, boxes = many_boxes(variant)
     boxes[:-4, 0] = -1
-    kwargs = {key: tuple(v) if key == "strides" else v for key, v in scene.kwargs.items()}
     box_format = corner_format(len(scene.output_size), y_first=False)
-    spec = arguments.make_spec(scene.op, scene.output_size, box_format=box_format, **kwargs)
-    regions = raw.Regions(spec, tf.identity(boxes), [])
-    winners = []
-    if variant == "pooling":
-        winners = [regions.extract_with_winners(scene.maps, tf.uint16)[1]]
-    upstream = after_zeros(scene.upstream, len(boxes))
-    grads = regions.feature_grad([features.shape for features in scene.maps], upstream, winners)
+    settings = arguments.check(
+        scene.op, scene.output_size, {"box_format": box_format, **scene.kwargs}
+    )
+    call = RoiCall(settings.spec, scene.maps, tf.identity(boxes), winner_dtype=tf.uint16)
+    if settings.spec.is_maximum:
+        call = call._replace(winners=raw.extract_with_winners(call)[1])
+    shapes, upstream = [m.shape for m in scene.maps], after_zeros(scene.upstream, len(boxes))
+    grads = raw.feature_grad(call._replace(map_shapes=shapes, grad=upstream))
     scenes.assert_all_close([grad.numpy() for grad in grads], scene.expected.grad_maps)
 
 
@@ -120,8 +121,10 @@ def test_box_gradient_of_huge_features():
 
     def gradient(features):
         boxes = scene.boxes + np.float32([features.shape[0] - 2, 0, 0, 0, 0])
-        regions = raw.Regions(RoiSpec(scene.op, 3, 2, **scene.kwargs), tf.identity(boxes), [])
-        return regions.box_grad([features], scene.upstream).numpy()
+        spec = RoiSpec(scene.op, 3, 2, **scene.kwargs)
+        return raw.box_grad(
+            RoiCall(spec, [features], tf.identity(boxes), grad=scene.upstream)
+        ).numpy()
 
     expected = gradient(scene.maps[0])
     assert expected.any()
@@ -133,5 +136,5 @@ def test_huge_argmax():
     """It needs 18 GB, and so is left to the GPU."""
     scene, boxes = many_boxes("pooling")
     _, argmax = scene.call(scene.maps, boxes, return_argmax=True)
-    regions = raw.Regions(RoiSpec(scene.op, 7, 7, **scene.kwargs), tf.identity(boxes), [])
-    scene.check_output(tail(regions.select(scene.maps, argmax), 4))
+    call = RoiCall(RoiSpec(scene.op, 7, 7, **scene.kwargs), scene.maps, tf.identity(boxes))
+    scene.check_output(tail(raw.select(call._replace(winners=argmax)), 4))

@@ -1,9 +1,12 @@
 """A graph can hold any raw op with any inputs, so the kernels check everything themselves."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.ops import raw
 from tensorflow_roi_pooling.python.spec import RoiSpec
 from tests.ops import scenes
@@ -23,14 +26,26 @@ GRAD = np.ones(SCENE.output_shape, np.float32)
 WINNERS = np.zeros(SCENE.output_shape, np.int32)
 
 
-def run_op(device, mode, spec, name, *inputs, boxes=BOXES, indices=(), **kwargs):
-    """Runs a method of `raw.Regions`. Arrays become arguments; anything else is a constant."""
+# The fields of a call that each function of `raw` reads, beside the boxes.
+FIELDS = {
+    "extract": ("maps",),
+    "extract_with_winners": ("maps", "winner_dtype"),
+    "select": ("maps", "winners"),
+    "feature_grad": ("map_shapes", "grad", "winners"),
+    "box_grad": ("maps", "grad"),
+}
+
+
+def run_op(device, mode, spec, name, *inputs, boxes=BOXES, indices=()):
+    """Runs a function of `raw`. Arrays become arguments; anything else is a constant."""
     flat = tf.nest.flatten(inputs)
 
     def call(boxes, indices, arrays):
         values = [arrays.get(str(position), value) for position, value in enumerate(flat)]
-        method = getattr(raw.Regions(spec, boxes, indices), name)
-        return method(*tf.nest.pack_sequence_as(inputs, values), **kwargs)
+        fields = zip(FIELDS[name], tf.nest.pack_sequence_as(inputs, values), strict=True)
+        # Optional inputs are given here as the op's own lists, which may be too long.
+        with mock.patch.object(raw, "_listed", lambda tensors: tensors or []):
+            return getattr(raw, name)(RoiCall(spec, [], boxes, indices)._replace(**dict(fields)))
 
     arrays = {str(at): value for at, value in enumerate(flat) if isinstance(value, np.ndarray)}
     return running.run(device, mode, call, boxes, list(indices), arrays)
@@ -144,7 +159,7 @@ def test_forged_winners(channels, spec, dtype, mode, device):
     scenes.assert_close(grad.sum(axis=(0, 1, 2)), taken.sum(axis=(0, 1, 2)))
 
     def reach(features, boxes):
-        return raw.Regions(spec, boxes, []).extract([features])
+        return raw.extract(RoiCall(spec, [features], boxes))
 
     # A cell that got a gradient must be one that the true forward pass reads.
     poisoned = np.where(grad != 0, np.nan, features)

@@ -7,9 +7,6 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from tensorflow_roi_pooling.python import methods, portable
-from tensorflow_roi_pooling.python.ops import raw
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 from tests.support import running
 
 MAP, BOXES = (2, 6, 7, 12), (3, 5)
@@ -183,31 +180,3 @@ def test_the_portable_argmax_has_the_limit_of_the_kernels():
     features = tf.zeros([1, 2**16, 2**16, 0])
     with pytest.raises(ValueError, match="int32 argmax, must be from 0 to 2147483647"):
         roi.roi_pooling(features, [], 1, return_argmax=True, implementation="portable")
-
-
-@pytest.mark.parametrize("method", methods.METHODS)
-def test_the_two_tables_of_methods_agree_on_what_has_a_maximum(method):
-    kind, spec = methods.METHODS[method], RoiSpec(method, 3, 2, mode="max")
-    spec = spec._replace(output_depth=2, box_format=methods.corner_format(kind.axes, False))
-    maps, boxes = [tf.ones([2] * (kind.axes - 2) + [*MAP])], Boxes(tf.ones([1, kind.columns + 1]))
-    for run in (
-        lambda: raw.Regions.of(spec, boxes).extract(maps),
-        lambda: portable.Extraction(spec, maps, boxes).output(),
-    ):
-        if "mode" in kind.options or kind.always_maximum:
-            np.testing.assert_array_less(run(), 1.001)
-        else:
-            with pytest.raises(
-                (ValueError, tf.errors.InvalidArgumentError),
-                match=f"{method}: mode 'max' is not implemented for this op",
-            ):
-                run()
-
-
-@pytest.mark.parametrize(
-    ("field", "table"), [("method", methods.METHODS), ("box_format", methods.BOX_FORMATS)]
-)
-def test_the_two_languages_list_the_same_names(field, table):
-    spec = RoiSpec("roi_align", 1, 1)._replace(**{field: "other"})
-    with pytest.raises(tf.errors.InvalidArgumentError, match=f"one of {', '.join(table)}, got"):
-        raw.Regions(spec, tf.ones(BOXES)).extract([tf.ones(MAP)])

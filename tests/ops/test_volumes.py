@@ -11,6 +11,7 @@ import tensorflow as tf
 from scipy import ndimage
 
 import tensorflow_roi_pooling as roi
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.ops import raw
 from tensorflow_roi_pooling.python.spec import RoiSpec
 from tests.ops import scenes
@@ -236,7 +237,7 @@ def test_wrong_arguments(changes, message, implementation):
 def test_the_raw_op_checks_for_itself(fields, shape, message):
     spec = RoiSpec("roi_align_3d", 2, 2, "xyzxyz", output_depth=2)._replace(**fields)
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        raw.Regions(spec, tf.constant(BOX)).extract([tf.zeros(shape)])
+        raw.extract(RoiCall(spec, [tf.zeros(shape)], tf.constant(BOX)))
 
 
 def test_wrong_arguments_of_the_crop():

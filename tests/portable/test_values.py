@@ -6,8 +6,9 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from tensorflow_roi_pooling.python import portable
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.portable import extraction, sweep
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+from tensorflow_roi_pooling.python.spec import RoiSpec
 from tests.portable import cases
 from tests.support import oracle
 
@@ -66,7 +67,7 @@ def test_bins_may_span_blocks(method, lanes, monkeypatch):
     boxes = np.float32([[0, 0, 0, 6, 5], [-1, 0, 0, 6, 5], [0, 1, 1, 2, 3]])
     spec = RoiSpec(method, 1, 2)
     call = cases.output_and_gradients(
-        lambda maps, boxes: portable.Extraction(spec, maps, Boxes(tf.constant(boxes))).output()
+        lambda maps, boxes: portable.extract(RoiCall(spec, maps, tf.constant(boxes)))
     )
     upstream = np.ones((3, 1, 2, 2), np.float32)
     output, (grad,) = call([tf.constant(features)], boxes, upstream)

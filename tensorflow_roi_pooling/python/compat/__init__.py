@@ -1,1 +1,1 @@
-"""TensorFlow 1 RoI ops, expressed through `roi_pooling` and so through its kernels."""
+"""Other projects' RoI functions, expressed through this library's and so through its kernels."""

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.checks import same
 from tensorflow_roi_pooling.python.compat import common
+from tensorflow_roi_pooling.python.limits import MAX_MAP_SIDE, MAX_OUTPUT_SIZE
 from tensorflow_roi_pooling.python.ops import api
-from tensorflow_roi_pooling.python.ops.arguments import MAX_OUTPUT_SIZE
-
-_MAX_SIDE = 2**24  # Bin edges pass through float32, which holds whole numbers up to here.
+from tensorflow_roi_pooling.python.rules import MAX_ARGMAX
 
 
 class RoiPooling(NamedTuple):
@@ -84,8 +84,8 @@ def roi_pooling_grad(
         argmax = common.as_tensor(op, "argmax", argmax, ("B", "C", "R", "ph", "pw"), integer=True)
         input_shape = common.as_tensor(op, "input_shape", input_shape, (4,), integer=True)
         shape = common.elements_of(input_shape)
-        message = f"{op}: input_shape must not be negative"
-        argmax = common.require(argmax, [size >= 0 for size in shape], message, shape)
+        rule = "input_shape must not be negative"
+        argmax = common.require(op, argmax, [size >= 0 for size in shape], rule, shape)
         return common.add_at_argmax(op, grad, argmax, 0, math.prod(shape), shape)
 
 
@@ -96,20 +96,20 @@ def _checked(
     op = "fast_rcnn.roi_pooling"
     features = common.as_tensor(op, "conv_features", conv_features, ("B", "C", "H", "W"))
     batch, _, height, width = shape = common.shape_of(features)
-    fits = [math.prod(shape) <= common.MAX_INT32, height <= _MAX_SIDE, width <= _MAX_SIDE]
-    message = f"{op}: conv_features must have under 2^31 elements and sides of at most 2^24"
-    features = common.require(features, fits, message, shape)
+    fits = [math.prod(shape) <= MAX_ARGMAX, height <= MAX_MAP_SIDE, width <= MAX_MAP_SIDE]
+    rule = "conv_features must have under 2^31 elements and sides of at most 2^24"
+    features = common.require(op, features, fits, rule, shape)
 
     rois = common.as_tensor(op, "rois", rois, ("B", "R", 4), integer=True)
     shape = common.shape_of(rois)
-    message = f"{op}: rois must have the batch size of conv_features"
-    rois = common.require(tf.cast(rois, tf.int64), [common.equal(shape[0], batch)], message, shape)
+    rule = "rois must have the batch size of conv_features"
+    rois = common.require(op, tf.cast(rois, tf.int64), [same(shape[0], batch)], rule, shape)
 
     output_size = common.as_tensor(op, "output_size", output_size, (2,), integer=True)
     bins = common.elements_of(output_size)
     fits = [(count >= 1) & (count <= MAX_OUTPUT_SIZE) for count in bins]
-    message = f"{op}: output_size must be from 1 to {MAX_OUTPUT_SIZE}"
-    return features, rois, common.elements_of(common.require(output_size, fits, message, bins))
+    rule = f"output_size must be from 1 to {MAX_OUTPUT_SIZE}"
+    return features, rois, common.elements_of(common.require(op, output_size, fits, rule, bins))
 
 
 def _range(size: Any) -> tf.Tensor:

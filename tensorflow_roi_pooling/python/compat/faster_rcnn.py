@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.checks import same
 from tensorflow_roi_pooling.python.compat import common
 from tensorflow_roi_pooling.python.ops import api
+from tensorflow_roi_pooling.python.rules import MAX_ARGMAX
 
 
 class RoiPool(NamedTuple):
@@ -39,10 +41,8 @@ def roi_pool(
     with tf.name_scope(name or "RoiPool"):
         features, rois = _inputs(op, bottom_data, bottom_rois)
         shape = common.shape_of(features)
-        message = f"{op}: an image of bottom_data must have under 2^31 elements for an int32 argmax"
-        features = common.require(
-            features, [math.prod(shape[1:]) <= common.MAX_INT32], message, shape
-        )
+        rule = "an image of bottom_data must have under 2^31 elements for an int32 argmax"
+        features = common.require(op, features, [math.prod(shape[1:]) <= MAX_ARGMAX], rule, shape)
         pooled, cells = api.roi_pooling(
             features,
             rois,
@@ -78,9 +78,9 @@ def roi_pool_grad(
         layout = ("K", int(pooled_height), int(pooled_width), "C")
         argmax = common.as_tensor(op, "argmax", argmax, layout, integer=True)
         got = common.shape_of(argmax)
-        fits = [common.equal(got[0], common.shape_of(rois)[0]), common.equal(got[3], shape[3])]
-        message = f"{op}: argmax must have a row per box and the channels of bottom_data"
-        argmax = common.require(argmax, fits, message, got)
+        fits = [same(got[0], common.shape_of(rois)[0]), same(got[3], shape[3])]
+        rule = "argmax must have a row per box and the channels of bottom_data"
+        argmax = common.require(op, argmax, fits, rule, got)
         index = tf.cast(rois[:, 0], tf.float32)
         in_batch = (index >= 0) & (index < tf.cast(shape[0], tf.float32))
         names_image = in_batch & tf.equal(index, tf.floor(index))

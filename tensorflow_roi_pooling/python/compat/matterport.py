@@ -5,12 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.compat.grouped import grouped_boxes
-from tensorflow_roi_pooling.python.ops import crops, tensors
+from tensorflow_roi_pooling.python.compat.common import grouped_boxes
+from tensorflow_roi_pooling.python.ops import tensors
+from tensorflow_roi_pooling.python.ops.extract import extract
 from tensorflow_roi_pooling.python.ops.public import public
-from tensorflow_roi_pooling.python.spec import Boxes
 
-_NAME = "matterport.pyramid_roi_align"
+_METHOD = "matterport.pyramid_roi_align"
 
 
 @public("tensorflow_roi_pooling.compat.matterport")
@@ -28,8 +28,9 @@ def pyramid_roi_align(inputs: Sequence[Any], pool_shape: Any) -> tf.Tensor:
     """
     if not isinstance(inputs, (list, tuple)) or len(inputs) < 6:
         got = f"{len(inputs)} items" if isinstance(inputs, (list, tuple)) else type(inputs).__name__
-        raise ValueError(f"{_NAME}: inputs must be [boxes, image_meta, P2, P3, P4, P5], got {got}")
-    meta = tf.cast(tensors.to_tensor(_NAME, "image_meta", inputs[1], tf.float32), tf.float32)
-    given = Boxes(grouped_boxes(_NAME, inputs[0]), image_meta=meta)
-    spec, size = crops.make_spec(crops.METHOD, pool_shape)
-    return crops.crop(spec, size, inputs[2:6], given, tf.float32)
+        raise ValueError(
+            f"{_METHOD}: inputs must be [boxes, image_meta, P2, P3, P4, P5], got {got}"
+        )
+    meta = tf.cast(tensors.to_tensor(_METHOD, "image_meta", inputs[1], tf.float32), tf.float32)
+    boxes = grouped_boxes(_METHOD, inputs[0])
+    return extract(_METHOD, inputs[2:6], boxes, pool_shape, image_meta=meta, dtype=tf.float32)

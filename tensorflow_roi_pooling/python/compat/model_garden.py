@@ -6,10 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.compat.grouped import grouped_boxes
-from tensorflow_roi_pooling.python.ops import crops
+from tensorflow_roi_pooling.python.compat.common import grouped_boxes
+from tensorflow_roi_pooling.python.ops.extract import extract
 from tensorflow_roi_pooling.python.ops.public import public
-from tensorflow_roi_pooling.python.spec import Boxes
 
 _METHOD = "model_garden.multilevel_crop_and_resize"
 
@@ -31,15 +30,15 @@ def multilevel_crop_and_resize(
         `[N, R, output_size, output_size, C]`, in the features' dtype.
     """
     by_level = _by_level(features)
-    spec, size = crops.make_spec(
+    return extract(
         _METHOD,
+        list(by_level.values()),
+        grouped_boxes(_METHOD, boxes),
         output_size,
-        strides=tuple(2.0**level for level in by_level),
+        strides=[2.0**level for level in by_level],
         sample_offset=sample_offset,
         box_gradients=True,
     )
-    given = Boxes(grouped_boxes(_METHOD, boxes))
-    return crops.crop(spec, size, list(by_level.values()), given, None)
 
 
 def _by_level(features: Any) -> dict[int, Any]:

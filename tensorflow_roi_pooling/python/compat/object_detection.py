@@ -10,12 +10,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.compat.grouped import grouped_boxes
-from tensorflow_roi_pooling.python.ops import arguments, crops
+from tensorflow_roi_pooling.python.compat.common import grouped_boxes
+from tensorflow_roi_pooling.python.limits import MAX_SAMPLING_RATIO
+from tensorflow_roi_pooling.python.ops import arguments
+from tensorflow_roi_pooling.python.ops.extract import extract
 from tensorflow_roi_pooling.python.ops.public import public
-from tensorflow_roi_pooling.python.spec import Boxes
 
-_ALIGN = "object_detection.multilevel_roi_align"
+_ALIGN, _CROP = "object_detection.multilevel_roi_align", "crop_and_resize"
 _public = public("tensorflow_roi_pooling.compat.object_detection")
 
 
@@ -36,17 +37,19 @@ def multilevel_roi_align(
     Cells off the map hold `extrapolation_value`. With `align_corners` the first and last samples
     lie on the box's corners, and otherwise half a step inside them.
     """
-    spec, size = crops.make_spec(
+    return extract(
         _ALIGN,
+        features,
+        grouped_boxes(_ALIGN, boxes),
         output_size,
+        levels=box_levels,
+        name=scope,
         sampling_ratio=_samples("num_samples_per_cell_y", num_samples_per_cell_y),
         sampling_ratio_x=_samples("num_samples_per_cell_x", num_samples_per_cell_x),
         align_corners=align_corners,
         extrapolation_value=extrapolation_value,
         box_gradients=True,
     )
-    given = Boxes(grouped_boxes(_ALIGN, boxes), levels=box_levels)
-    return crops.crop(spec, size, _maps(_ALIGN, features), given, None, name=scope)
 
 
 @_public
@@ -83,9 +86,8 @@ def multilevel_native_crop_and_resize(
     images: Sequence[Any], boxes: Any, box_levels: Any, crop_size: Any, scope: str | None = None
 ) -> tf.Tensor:
     """A bilinear `crop_and_resize` of each box on its own map, in float32."""
-    spec, size = crops.make_spec(crops.METHOD, crop_size, box_gradients=True)
-    given = Boxes(grouped_boxes(crops.METHOD, boxes), levels=box_levels)
-    return crops.crop(spec, size, _maps(crops.METHOD, images), given, tf.float32, name=scope)
+    boxes, options = grouped_boxes(_CROP, boxes), {"box_gradients": True, "dtype": tf.float32}
+    return extract(_CROP, images, boxes, crop_size, levels=box_levels, name=scope, **options)
 
 
 @_public
@@ -97,14 +99,4 @@ def native_crop_and_resize(
 
 
 def _samples(name: str, value: Any) -> int:
-    return arguments.check_integer(_ALIGN, name, value, 1, arguments.MAX_SAMPLING_RATIO)
-
-
-def _maps(method: str, maps: Any) -> Sequence[Any]:
-    if not isinstance(maps, (list, tuple)):
-        raise TypeError(f"{method}: features must be a list of maps, got {type(maps).__name__}")
-    if not 1 <= len(maps) <= arguments.MAX_MAPS:
-        raise ValueError(
-            f"{method}: features must hold 1 to {arguments.MAX_MAPS} maps, got {len(maps)}"
-        )
-    return maps
+    return arguments.check_integer(_ALIGN, name, value, 1, MAX_SAMPLING_RATIO)

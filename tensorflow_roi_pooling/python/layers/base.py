@@ -1,5 +1,6 @@
-"""What the RoI layers share: their config, their dtypes and their output shapes."""
+"""What the RoI layers share: their keywords, their dtypes and their output shapes."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -8,51 +9,65 @@ import keras
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import private
+from tensorflow_roi_pooling.python.call import PER_BOX_FIELDS
 from tensorflow_roi_pooling.python.layers import symbolic
-from tensorflow_roi_pooling.python.ops import arguments, tensors
-from tensorflow_roi_pooling.python.spec import RoiSpec
+from tensorflow_roi_pooling.python.methods import METHODS
+from tensorflow_roi_pooling.python.ops import arguments, pyramid, scaling, tensors
+
+# The arguments of a function that go to its layer's call, or that every Keras layer has.
+_NOT_STORED = ("features", "image", "boxes", *PER_BOX_FIELDS, "name", "dtype")
 
 
-class FunctionLayer(keras.layers.Layer):
+class RoILayer(keras.layers.Layer):
     """Calls one function with stored keywords, each of which is also an attribute.
 
     Args:
-        implementation, validate_boxes: As in the function.
-        data_format: As in the function. None follows `keras.config.image_data_format()`.
-        **kwargs: Those of every Keras layer, such as `name` and `dtype`.
+        output_size: An int, or one for each axis.
+        **kwargs: The function's keywords, with its defaults, except that `data_format` follows
+            `keras.config.image_data_format()`. Also those of every layer, such as `name`.
     """
 
     _function: ClassVar[Callable[..., Any]]
 
-    def __init__(
-        self,
-        *,
-        data_format: str | None = None,
-        implementation: str = "auto",
-        validate_boxes: bool = False,
-        name: str | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, output_size: Any, *, name: str | None = None, **kwargs: Any) -> None:
         if keras.backend.backend() != "tensorflow":
             raise RuntimeError(
                 f"{type(self).__name__} needs Keras's 'tensorflow' backend, got "
                 f"{keras.backend.backend()!r}. Set KERAS_BACKEND=tensorflow before importing Keras."
             )
         method = type(self)._function.__name__
+        if kwargs.get("data_format") is None:
+            kwargs["data_format"] = keras.config.image_data_format()
+        kwargs[METHODS[method].size_name] = output_size
+        keywords = {
+            keyword: _for_config(method, keyword, kwargs.pop(keyword, parameter.default))
+            for keyword, parameter in inspect.signature(type(self)._function).parameters.items()
+            if keyword not in _NOT_STORED
+        }
         super().__init__(name=name or _unique_name(method), **kwargs)
         self.autocast = False  # Keras would narrow the boxes along with the features.
         private.allow_lists_as_arguments(self)  # Boxes may be nested lists.
 
-        if data_format is None:
-            data_format = keras.config.image_data_format()
-        arguments.is_channels_first(method, data_format)
-        arguments.check_choice(method, "implementation", implementation, arguments.IMPLEMENTATIONS)
-        self._option_names: tuple[str, ...] = ()
-        self._store(
-            data_format=data_format,
-            implementation=implementation,
-            validate_boxes=arguments.check_flag(method, "validate_boxes", validate_boxes),
-        )
+        self._keyword_names = tuple(keywords)
+        for keyword, value in keywords.items():
+            setattr(self, keyword, value)
+        keywords.pop("image_size", None)
+        if "strides" in keywords:
+            keywords["strides"] = pyramid.list_strides(method, keywords["strides"])
+        settings = arguments.check(method, keywords.pop(METHODS[method].size_name), keywords)
+        setattr(self, METHODS[method].size_name, settings.spec.output_size)
+
+    def call(
+        self,
+        features: Any,
+        boxes: Any,
+        box_indices: Any = None,
+        box_mask: Any = None,
+        spatial_scale: Any = None,
+    ) -> Any:
+        """Takes every form that the function takes. `spatial_scale` overrides the layer's own."""
+        overrides = {"box_indices": box_indices, "box_mask": box_mask}
+        return self._extract(features, boxes, **overrides, spatial_scale=spatial_scale)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         return symbolic.infer_outputs(self.call, args, kwargs)
@@ -61,32 +76,27 @@ class FunctionLayer(keras.layers.Layer):
         self, features_shape: Any, boxes_shape: Any, box_indices_shape: Any = None
     ) -> Any:
         """The output's shape as a tuple, or with `return_argmax` a pair of them."""
-        outputs = self._infer_from_shapes(
+        outputs = self.compute_output_spec(
             symbolic.from_shapes(features_shape, self.compute_dtype),
             symbolic.from_shapes(boxes_shape, "float32"),
             symbolic.from_shapes(box_indices_shape, "int32"),
+            # Relative boxes on a pyramid need one, but no shape depends on it.
+            **({"image_size": (1, 1)} if "image_size" in self._keyword_names else {}),
         )
         return tf.nest.map_structure(lambda output: output.shape, outputs)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._options()}
+        return {**super().get_config(), **self._keywords()}
 
-    def _infer_from_shapes(self, *tensors: Any) -> Any:
-        return self.compute_output_spec(*tensors)
+    def _keywords(self) -> dict[str, Any]:
+        return {keyword: getattr(self, keyword) for keyword in self._keyword_names}
 
-    def _store(self, **options: Any) -> None:
-        self._option_names += tuple(options)
-        for option, value in options.items():
-            setattr(self, option, value)
-
-    def _options(self) -> dict[str, Any]:
-        return {option: getattr(self, option) for option in self._option_names}
-
-    def _extract(self, features: Any, boxes: Any, **call_options: Any) -> Any:
+    def _extract(self, features: Any, boxes: Any, **overrides: Any) -> Any:
         self._warn_if_narrowed(boxes)
-        features = tf.nest.map_structure(self._to_compute_dtype, features)
-        given = {name: value for name, value in call_options.items() if value is not None}
-        return type(self)._function(features, boxes, **{**self._options(), **given})
+        if "dtype" not in overrides:
+            features = tf.nest.map_structure(self._to_compute_dtype, features)
+        given = {name: value for name, value in overrides.items() if value is not None}
+        return type(self)._function(features, boxes, **self._keywords() | given)
 
     def _to_compute_dtype(self, value: Any) -> Any:
         if tf.is_tensor(value) and tf.as_dtype(value.dtype).is_floating:
@@ -107,59 +117,20 @@ class FunctionLayer(keras.layers.Layer):
                 return
 
 
-class RoILayer(FunctionLayer):
-    """The layer of a function that takes every form of boxes.
-
-    Args:
-        output_size: An int, or one for each axis.
-        spec_options: The function's own keywords, which the table of methods lists.
-        box_format: As in the function.
-        **kwargs: Those of `FunctionLayer`.
-    """
-
-    def __init__(
-        self,
-        output_size: Any,
-        spec_options: dict[str, Any],
-        *,
-        box_format: str = "xyxy",
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        method = type(self)._function.__name__
-        if tensors.holds_tensor(scale := spec_options.get("spatial_scale")):
-            raise TypeError(
-                f"{method}: a layer's own spatial_scale must be numbers, got {scale!r}. "
-                "A tensor goes to the layer's call."
-            )
-        spec = arguments.make_spec(method, output_size, box_format=box_format, **spec_options)
-        self._store(
-            output_size=spec.output_size,
-            **{option: _stored_value(spec, option) for option in spec.kind.options},
-            box_format=spec.box_format,
+def _for_config(method: str, keyword: str, value: Any) -> Any:
+    """A keyword's value in the plain form that a file can hold."""
+    if value is inspect.Parameter.empty:
+        raise TypeError(f"{method}: the layer needs {keyword}")
+    if keyword == "strides" and isinstance(value, Mapping):
+        return pyramid.strides_by_key(method, value)
+    if keyword in ("spatial_scale", "image_size") and tensors.holds_tensor(value):
+        raise TypeError(
+            f"{method}: a layer's own {keyword} must be numbers, got {value!r}. "
+            "A tensor goes to the layer's call."
         )
-
-    def call(
-        self,
-        features: Any,
-        boxes: Any,
-        box_indices: Any = None,
-        box_mask: Any = None,
-        spatial_scale: Any = None,
-    ) -> Any:
-        """Takes every form that the function takes. `spatial_scale` overrides the layer's own."""
-        return self._extract(
-            features, boxes, box_indices=box_indices, box_mask=box_mask, spatial_scale=spatial_scale
-        )
-
-
-def _stored_value(spec: RoiSpec, option: str) -> Any:
-    """A keyword as it was checked, in a form that a config can hold."""
-    if option == "spatial_scale" and len(set(spec.scales)) > 1:
-        return spec.scales
-    if option == "strides":
-        return tuple(int(stride) if stride.is_integer() else stride for stride in spec.strides)
-    return getattr(spec, option)
+    if keyword == "image_size" and value is not None:
+        scaling.check_image_size(method, value)
+    return tensors.to_plain(method, keyword, value)
 
 
 def _unique_name(method: str) -> str:

@@ -1,14 +1,12 @@
-"""The public RoI functions."""
+"""The public RoI functions. Each has a signature and docs, and hands all it gets to `extract`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.ops import arguments, pyramid
 from tensorflow_roi_pooling.python.ops.extract import choose_levels, extract
 from tensorflow_roi_pooling.python.ops.public import Function, public
-from tensorflow_roi_pooling.python.spec import Boxes
 
 OutputSize: TypeAlias = int | Sequence[int] | tf.Tensor
 Scale: TypeAlias = float | Sequence[float] | tf.Tensor
@@ -86,20 +84,7 @@ def roi_pooling(
         {output}
         With `return_argmax`, a pair: that, and int32 `y * W + x` in its shape, -1 for an empty bin.
     """
-    spec = arguments.make_spec(
-        "roi_pooling", output_size, box_format=box_format, spatial_scale=spatial_scale
-    )
-    return extract(
-        spec,
-        [features],
-        Boxes(boxes, box_indices, box_mask),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        spatial_scale=spatial_scale,
-        return_argmax=arguments.check_flag(spec.method, "return_argmax", return_argmax),
-    )
+    return extract("roi_pooling", **locals())
 
 
 @_public
@@ -137,26 +122,7 @@ def roi_align(
     Returns:
         {output}
     """
-    spec = arguments.make_spec(
-        "roi_align",
-        output_size,
-        box_format=box_format,
-        spatial_scale=spatial_scale,
-        sampling_ratio=sampling_ratio,
-        aligned=aligned,
-        mode=mode,
-        box_gradients=box_gradients,
-    )
-    return extract(
-        spec,
-        [features],
-        Boxes(boxes, box_indices, box_mask),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        spatial_scale=spatial_scale,
-    )
+    return extract("roi_align", **locals())
 
 
 @_public
@@ -190,23 +156,7 @@ def precise_roi_pooling(
     Returns:
         {output}
     """
-    spec = arguments.make_spec(
-        "precise_roi_pooling",
-        output_size,
-        box_format=box_format,
-        spatial_scale=spatial_scale,
-        box_gradients=box_gradients,
-    )
-    return extract(
-        spec,
-        [features],
-        Boxes(boxes, box_indices, box_mask),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        spatial_scale=spatial_scale,
-    )
+    return extract("precise_roi_pooling", **locals())
 
 
 @_public
@@ -257,30 +207,7 @@ def multilevel_roi_align(
     Returns:
         {output}
     """
-    method = "multilevel_roi_align"
-    maps, strides = pyramid.arrange(method, features, strides, data_format)
-    spec = arguments.make_spec(
-        method,
-        output_size,
-        box_format=box_format,
-        strides=strides,
-        canonical_size=canonical_size,
-        canonical_level=canonical_level,
-        sampling_ratio=sampling_ratio,
-        aligned=aligned,
-        mode=mode,
-        box_gradients=box_gradients,
-    )
-    return extract(
-        spec,
-        maps,
-        Boxes(boxes, box_indices, box_mask, levels),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        image_size=image_size,
-    )
+    return extract("multilevel_roi_align", **locals())
 
 
 @_public
@@ -302,16 +229,7 @@ def assign_levels(
         int32 indices from the finest map, and -1 for padding, which `levels=` takes as they are.
         They have the boxes' shape without its last axis. A list of boxes gives them end to end.
     """
-    method = "multilevel_roi_align"
-    spec = arguments.make_spec(
-        method,
-        1,
-        box_format=box_format,
-        strides=pyramid.list_strides(method, strides),
-        canonical_size=canonical_size,
-        canonical_level=canonical_level,
-    )
-    return choose_levels(spec, Boxes(boxes, box_indices, box_mask), image_size, name)
+    return choose_levels("multilevel_roi_align", **locals())
 
 
 @_public
@@ -349,25 +267,7 @@ def roi_align_rotated(
     Returns:
         {output}
     """
-    spec = arguments.make_spec(
-        "roi_align_rotated",
-        output_size,
-        box_format=box_format,
-        spatial_scale=spatial_scale,
-        sampling_ratio=sampling_ratio,
-        aligned=aligned,
-        clockwise=clockwise,
-    )
-    return extract(
-        spec,
-        [features],
-        Boxes(boxes, box_indices, box_mask),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        spatial_scale=spatial_scale,
-    )
+    return extract("roi_align_rotated", **locals())
 
 
 @_public
@@ -399,19 +299,7 @@ def ps_roi_pooling(
     Returns:
         {output}
     """
-    spec = arguments.make_spec(
-        "ps_roi_pooling", output_size, box_format=box_format, spatial_scale=spatial_scale
-    )
-    return extract(
-        spec,
-        [features],
-        Boxes(boxes, box_indices, box_mask),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        spatial_scale=spatial_scale,
-    )
+    return extract("ps_roi_pooling", **locals())
 
 
 @_public
@@ -445,23 +333,7 @@ def ps_roi_align(
     Returns:
         {output}
     """
-    spec = arguments.make_spec(
-        "ps_roi_align",
-        output_size,
-        box_format=box_format,
-        spatial_scale=spatial_scale,
-        sampling_ratio=sampling_ratio,
-    )
-    return extract(
-        spec,
-        [features],
-        Boxes(boxes, box_indices, box_mask),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        spatial_scale=spatial_scale,
-    )
+    return extract("ps_roi_align", **locals())
 
 
 @_public
@@ -499,22 +371,4 @@ def roi_align_3d(
     Returns:
         `[K, pd, ph, pw, C]`, or with boxes that are grouped by image `[N, R, pd, ph, pw, C]`.
     """
-    spec = arguments.make_spec(
-        "roi_align_3d",
-        output_size,
-        box_format=box_format,
-        spatial_scale=spatial_scale,
-        sampling_ratio=sampling_ratio,
-        aligned=aligned,
-        box_gradients=box_gradients,
-    )
-    return extract(
-        spec,
-        [features],
-        Boxes(boxes, box_indices, box_mask),
-        data_format,
-        implementation,
-        validate_boxes,
-        name,
-        spatial_scale=spatial_scale,
-    )
+    return extract("roi_align_3d", **locals())

@@ -1,67 +1,174 @@
-"""Checks the arguments of an RoI op that are not tensors, and gathers them in a `RoiSpec`."""
+"""Checks the arguments of an RoI function that are not tensors, by the limits in `spec.OPTIONS`."""
 
 import functools
 import itertools
 import numbers
-import operator
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, Grid
+from tensorflow_roi_pooling.python.checks import describe
+from tensorflow_roi_pooling.python.limits import MAX_BINS, MAX_MAPS, Between, OneOf, Real
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, Grid, corner_format
 from tensorflow_roi_pooling.python.ops import tensors
-from tensorflow_roi_pooling.python.spec import RoiSpec
-
-MAX_OUTPUT_SIZE = 4096
-MAX_CROP_SIZE = 16384
-MAX_BINS = MAX_CROP_SIZE**2
-MAX_SAMPLING_RATIO = 256
-MAX_MAPS = 8
-MAX_CANONICAL_LEVEL = 64
-IMPLEMENTATIONS = ("auto", "native", "portable")
+from tensorflow_roi_pooling.python.spec import OPTIONS, RoiSpec
 
 _IS_CHANNELS_FIRST = {"channels_last": False, "NHWC": False, "channels_first": True, "NCHW": True}
 _VOLUME_IS_CHANNELS_FIRST = _IS_CHANNELS_FIRST | {"NDHWC": False, "NCDHW": True}
 _TINIEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
-def make_spec(method: str, output_size: Any, **options: Any) -> RoiSpec:
-    """Returns the checked spec of a call. `options` are its keywords, as the user gave them.
+class Settings(NamedTuple):
+    """A call's checked keywords: the spec, and those that only Python reads."""
 
-    A `spatial_scale` that holds a tensor is no part of the spec: `scaling` applies it to the boxes.
+    spec: RoiSpec
+    channels_first: bool
+    implementation: str
+    validate_boxes: bool
+    return_argmax: bool
+    dtype: tf.DType | None
+    """The output's, if the caller chose one."""
+    is_one_op: bool
+    """Whether a raw op does all that the keywords ask for."""
+    output_size: tf.Tensor | None = None
+    """Set if the spec leaves it to run time."""
+    spatial_scale: Any = None
+    """Set if the spec leaves it out, so that `scaling` must apply it to the boxes."""
+
+
+def check(method: str, output_size: Any, keywords: dict[str, Any]) -> Settings:
+    """Checks a call's keywords as the user gave them, or finds them checked by an earlier call.
 
     Raises:
         TypeError, ValueError: An argument is wrong. The message names it.
     """
-    sizes = _split_output_size(method, output_size)
-    scale = options.get("spatial_scale")
-    if scale is not None and type(scale) is not float:
-        if tensors.holds_tensor(scale):
-            del options["spatial_scale"]
-        elif isinstance(scale, list):
-            options["spatial_scale"] = tuple(scale)
-    try:
-        return _cached_spec(method, *sizes, **options)
-    except TypeError:
-        pass  # Perhaps an unhashable value, for which the checks have the better message.
-    return _checked_spec(method, *sizes, **options)
+    kind = METHODS[method]
+    if type(output_size) is int and tensors.PLAIN_TYPES.issuperset(map(type, keywords.values())):
+        return _check_plain(method, *[output_size] * kind.axes, **keywords)
+
+    scale = size = None
+    if tensors.holds_tensor(keywords.get("spatial_scale")):
+        scale, keywords = keywords["spatial_scale"], keywords | {"spatial_scale": 1.0}
+    if kind.grid is Grid.POINTS:
+        output_size, size = _crop_size(method, output_size)
+    sizes = tensors.to_plain(method, kind.size_name, output_size)
+    sizes = (sizes,) * kind.axes if isinstance(sizes, int) else sizes
+    if not isinstance(sizes, tuple) or len(sizes) != kind.axes:
+        expected = f"an integer or ({', '.join(kind.axis_names)})"
+        raise TypeError(f"{method}: {kind.size_name} must be {expected}, got {output_size!r}")
+    plain = {name: tensors.to_plain(method, name, value) for name, value in keywords.items()}
+    return _with_inputs(_check_plain(method, *sizes, **plain), size, scale)
+
+
+def _with_inputs(settings: Settings, size: tf.Tensor | None, scale: Any) -> Settings:
+    """Takes the size or the scale from outside the spec, unless it is None."""
+    if size is not None:
+        spec = settings.spec._replace(output_depth=0, output_height=0, output_width=0)
+        settings = settings._replace(spec=spec, output_size=size)
+    if scale is not None:
+        spec = settings.spec._replace(spatial_scale=1.0, spatial_scale_x=0.0, spatial_scale_z=0.0)
+        settings = settings._replace(spec=spec, spatial_scale=scale, is_one_op=False)
+    return settings
+
+
+# Typed, or 2.0 and True would pass as the 2 and 1 of an earlier call.
+@functools.lru_cache(maxsize=256, typed=True)
+def _check_plain(
+    method: str,
+    /,
+    *sizes: Any,
+    data_format: Any = "channels_last",
+    implementation: Any = "auto",
+    validate_boxes: Any = False,
+    return_argmax: Any = False,
+    **options: Any,
+) -> Settings:
+    dtype = _check_dtype(method, options.pop("dtype")) if "dtype" in options else None
+    spec = _check_spec(method, sizes, options)
+    channels_first = is_channels_first(method, data_format)
+    check_choice(method, "implementation", implementation, ("auto", "native", "portable"))
+    return Settings(
+        spec,
+        channels_first,
+        implementation,
+        _check_flag(method, "validate_boxes", validate_boxes),
+        _check_flag(method, "return_argmax", return_argmax),
+        dtype,
+        is_one_op=not (channels_first or implementation == "portable" or spec.needs_image_size),
+    )
+
+
+def _check_spec(method: str, sizes: tuple[Any, ...], options: dict[str, Any]) -> RoiSpec:
+    kind, fields = METHODS[method], dict[str, Any]()
+    if kind.grid is Grid.POINTS:
+        fields["box_format"] = corner_format(kind.axes, y_first=True)
+    for name, value in options.items():
+        if name in _KEYWORD_CHECKS:
+            fields |= _KEYWORD_CHECKS[name](method, value)
+        else:
+            fields[name] = _check_option(method, name, value)
+    for axis, size in zip(kind.axis_names, sizes, strict=True):
+        fields[f"output_{axis}"] = check_integer(method, kind.size_name, size, 1, kind.max_size)
+    spec = RoiSpec(method, **fields)
+    check_integer(method, f"the product of {kind.size_name}", spec.bins, 1, MAX_BINS)
+    if spec.box_gradients and spec.mode != "avg":
+        raise ValueError(f"{method}: box_gradients needs mode 'avg', got {spec.mode!r}")
+    return spec
+
+
+def _check_option(method: str, name: str, value: Any) -> Any:
+    option = OPTIONS[name]
+    if isinstance(option.limit, Between):
+        return check_integer(method, name, value, *option.limit)
+    if isinstance(option.limit, OneOf):
+        return check_choice(method, name, value, option.limit.names)
+    if option.type is bool:
+        return _check_flag(method, name, value)
+    return check_real(method, name, value, option.limit)
 
 
 def check_choice(method: str, name: str, value: Any, choices: Collection[str]) -> str:
-    """Returns `value`, which must be one of `choices`."""
     if isinstance(value, str) and value in choices:
         return value
     listed = ", ".join(map(repr, choices))
     raise ValueError(f"{method}: {name} must be one of {listed}, got {value!r}")
 
 
-def check_flag(method: str, name: str, value: Any) -> bool:
-    """Returns `value`, which must be a bool."""
-    if isinstance(value, (bool, np.bool_)):
-        return bool(value)
+def check_integer(method: str, name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{method}: {name} must be a Python integer, got {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{method}: {name} must be from {low} to {high}, got {value}")
+    return int(value)
+
+
+def check_real(method: str, name: str, value: Any, limit: Real | None) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)):
+        raise TypeError(f"{method}: {name} must be a Python number, got {value!r}")
+    lowest, words = {
+        Real.POSITIVE: (_TINIEST, " and positive"),
+        Real.POSITIVE_OR_ZERO: (0.0, " and not negative"),
+    }.get(limit, (-_LARGEST, ""))  # type: ignore[arg-type]
+    if limit is not None and not lowest <= value <= _LARGEST:
+        raise ValueError(f"{method}: {name} must be finite{words} in float32, got {value}")
+    return float(value)
+
+
+def _check_flag(method: str, name: str, value: Any) -> bool:
+    if isinstance(value, bool):
+        return value
     raise TypeError(f"{method}: {name} must be True or False, got {value!r}")
+
+
+def _check_dtype(method: str, value: Any) -> tf.DType:
+    try:
+        if (dtype := tf.as_dtype(value)) in tensors.FLOAT_DTYPES:
+            return dtype
+    except TypeError:
+        pass
+    raise TypeError(f"{method}: dtype must be float16, bfloat16, float32 or float64, got {value!r}")
 
 
 def is_channels_first(method: str, data_format: Any) -> bool:
@@ -82,132 +189,67 @@ def check_scales(method: str, has_one_for_each_axis: bool, value: Any) -> None:
         raise TypeError(f"{method}: spatial_scale must be a number or ({names}), got {value!r}")
 
 
-def positive(method: str, name: str, value: Any) -> float:
-    """Returns `value`, which must be a number that is finite and positive in float32."""
-    if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)):
-        raise TypeError(f"{method}: {name} must be a Python number, got {value!r}")
-    number: Any = value.item() if isinstance(value, np.generic) else value
-    if not _TINIEST <= number <= _LARGEST:
-        raise ValueError(f"{method}: {name} must be finite and positive in float32, got {value}")
-    return float(value)
+def _crop_size(method: str, value: Any) -> tuple[Any, tf.Tensor | None]:
+    """A crop's size and None, or else a size of 1 and the int32 one that only run time knows."""
+    if not tensors.holds_tensor(value):
+        return tensors.as_integers(value), None
+    name, axes = METHODS[method].size_name, METHODS[method].axes
+    is_list = isinstance(value, (list, tuple))
+    parts = [tensors.to_tensor(method, name, x, tf.int32) for x in (value if is_list else [value])]
+    for part in parts:
+        if not part.dtype.is_integer:
+            raise TypeError(f"{method}: {name} must hold integers, got {part.dtype.name}")
+    if len({part.dtype for part in parts}) > 1:
+        parts = [tf.cast(part, tf.int64) for part in parts]
+    size = tf.stack(parts) if is_list else parts[0]
+    if size.shape.rank != 0 and not size.shape.is_compatible_with([axes]):
+        raise ValueError(f"{method}: {name} must have shape [{axes}], got {describe(size.shape)}")
+    if (known := tensors.value_if_known(method, name, size)) is not None:
+        return known, None
+    if size.dtype != tf.int32:  # Too large a size must not wrap around to a good one.
+        size = tf.saturate_cast(size, tf.int32)
+    return 1, tf.stack([size] * axes) if size.shape.rank == 0 else size
 
 
-def _split_output_size(method: str, output_size: Any) -> tuple[Any, ...]:
-    kind = METHODS[method]
-    if type(output_size) is int:
-        return (output_size,) * kind.axes
-    if tensors.holds_tensor(output_size):
-        output_size = _known_sizes(method, output_size)
-    if isinstance(output_size, np.ndarray):
-        output_size = output_size.tolist()
-    if isinstance(output_size, (int, np.integer, tf.compat.v1.Dimension)):
-        return (output_size,) * kind.axes
-    try:
-        sizes = tuple(itertools.islice(output_size, kind.axes + 1))
-    except (TypeError, ValueError):
-        sizes = ()
-    if len(sizes) != kind.axes:
-        expected = f"an integer or ({', '.join(kind.axis_names)})"
-        raise TypeError(f"{method}: {kind.size_name} must be {expected}, got {output_size!r}")
-    return sizes
-
-
-def _known_sizes(method: str, value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [_known_sizes(method, part) for part in value]
-    return tensors.known_value(method, "output_size", value) if tf.is_tensor(value) else value
-
-
-def check_integer(method: str, name: str, value: Any, low: int, high: int) -> int:
-    value = tf.compat.dimension_value(value)  # An item of a shape, in TensorFlow 1.
-    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
-        raise TypeError(f"{method}: {name} must be a Python integer, got {value!r}")
-    if not low <= value <= high:
-        raise ValueError(f"{method}: {name} must be from {low} to {high}, got {value}")
-    return operator.index(value)
-
-
-def _number(method: str, name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{method}: {name} must be a Python number, got {value!r}")
-    return float(value)
-
-
-def _finite(method: str, name: str, value: Any) -> float:
-    number = _number(method, name, value)
-    if not abs(number) <= _LARGEST:
-        raise ValueError(f"{method}: {name} must be finite, got {value}")
-    return number
-
-
-def _scales(method: str, value: Any) -> dict[str, float]:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if not isinstance(value, (list, tuple)):
-        return {"spatial_scale": positive(method, "spatial_scale", value)}
-    check_scales(method, len(value) == METHODS[method].axes, value)
-    scales = [positive(method, "spatial_scale", part) for part in value]
+def _spatial_scale(method: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, tuple):
+        check_scales(method, len(value) == METHODS[method].axes, value)
+    parts = value if isinstance(value, tuple) else (value, value)
+    scales = [_check_option(method, "spatial_scale", part) for part in parts]
     y = scales[-2]
     z, x = (0.0 if scale == y else scale for scale in (scales[0], scales[-1]))
     return {"spatial_scale": y, "spatial_scale_x": x, "spatial_scale_z": z}
 
 
-def _strides(method: str, name: str, value: tuple[Any, ...]) -> tuple[float, ...]:
+def _strides(method: str, value: tuple[Any, ...]) -> dict[str, Any]:
     if not 1 <= len(value) <= MAX_MAPS:
-        raise ValueError(f"{method}: {name} must hold 1 to {MAX_MAPS} numbers, got {list(value)}")
-    strides = tuple(positive(method, name, stride) for stride in value)
+        raise ValueError(f"{method}: strides must hold 1 to {MAX_MAPS} numbers, got {list(value)}")
+    strides = tuple(check_real(method, "strides", stride, Real.POSITIVE) for stride in value)
     if any(np.float32(a) >= np.float32(b) for a, b in itertools.pairwise(strides)):
-        raise ValueError(f"{method}: {name} must increase, finest first, got {list(value)}")
-    return strides
+        raise ValueError(f"{method}: strides must increase, finest first, got {list(value)}")
+    return {"strides": strides}
 
 
-def _box_format(method: str, name: str, value: Any) -> str:
+def _box_format(method: str, value: Any) -> dict[str, Any]:
     lowered = value.lower() if isinstance(value, str) else value
     if METHODS[method].is_rotated and lowered != "xyxy":
         raise ValueError(
-            f"{method}: {name} must be left at its default, as rotated boxes are always "
+            f"{method}: box_format must be left at its default, as rotated boxes are always "
             f"(cx, cy, w, h, angle), got {value!r}"
         )
     formats = [key for key, each in BOX_FORMATS.items() if each.axes == METHODS[method].axes]
-    return check_choice(method, name, lowered, formats)
+    return {"box_format": check_choice(method, "box_format", lowered, formats)}
 
 
-_CHECKS: dict[str, Callable[[str, str, Any], Any]] = {
-    "box_format": _box_format,
-    "sampling_ratio": functools.partial(check_integer, low=-1, high=MAX_SAMPLING_RATIO),
-    "aligned": check_flag,
-    "mode": functools.partial(check_choice, choices=("avg", "max")),
-    "clockwise": check_flag,
+def _interpolation(method: str, value: Any) -> dict[str, Any]:
+    linear = "trilinear" if METHODS[method].axes == 3 else "bilinear"
+    return {"nearest": check_choice(method, "method", value, (linear, "nearest")) == "nearest"}
+
+
+# The keywords that need more than the limit of an option. Each function gives fields of the spec.
+_KEYWORD_CHECKS = {
+    "spatial_scale": _spatial_scale,
     "strides": _strides,
-    "canonical_size": positive,
-    "canonical_level": functools.partial(
-        check_integer, low=-MAX_CANONICAL_LEVEL, high=MAX_CANONICAL_LEVEL
-    ),
-    "box_gradients": check_flag,
-    "nearest": check_flag,
-    "extrapolation_value": _number,
-    "align_corners": check_flag,
-    "sample_offset": _finite,
-    "sampling_ratio_x": functools.partial(check_integer, low=0, high=MAX_SAMPLING_RATIO),
+    "box_format": _box_format,
+    "method": _interpolation,
 }
-
-
-def _checked_spec(method: str, *sizes: Any, **options: Any) -> RoiSpec:
-    fields: dict[str, Any] = {}
-    for name, value in options.items():
-        if name == "spatial_scale":
-            fields |= _scales(method, value)
-        else:
-            fields[name] = _CHECKS[name](method, name, value)
-    limit = MAX_CROP_SIZE if METHODS[method].grid is Grid.POINTS else MAX_OUTPUT_SIZE
-    for name, size in zip(METHODS[method].axis_names, sizes, strict=True):
-        fields[f"output_{name}"] = check_integer(method, METHODS[method].size_name, size, 1, limit)
-    spec = RoiSpec(method, **fields)
-    check_integer(method, f"the product of {METHODS[method].size_name}", spec.bins, 1, MAX_BINS)
-    if spec.box_gradients and spec.mode != "avg":
-        raise ValueError(f"{method}: box_gradients needs mode 'avg', got {spec.mode!r}")
-    return spec
-
-
-# Typed, or 2.0 and True would pass as the 2 and 1 of an earlier call.
-_cached_spec = functools.lru_cache(maxsize=256, typed=True)(_checked_spec)

@@ -7,78 +7,95 @@ import tensorflow as tf
 
 from tensorflow_op_kit import tracing_for_xla
 from tensorflow_roi_pooling.python import portable, rules
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.checks import Checks
-from tensorflow_roi_pooling.python.ops import arguments, inputs, native, runtime, scaling
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+from tensorflow_roi_pooling.python.methods import METHODS, Levels
+from tensorflow_roi_pooling.python.ops import arguments, inputs, native, pyramid, runtime, scaling
+from tensorflow_roi_pooling.python.portable.levels import assign_levels
 
 
 def extract(
-    spec: RoiSpec,
-    features: Sequence[Any],
-    given: Boxes,
-    data_format: str,
-    implementation: str,
-    validate_boxes: bool,
-    name: str | None,
-    *,
-    return_argmax: bool = False,
-    spatial_scale: Any = 1.0,
+    method: str,
+    /,
+    features: Any,
+    boxes: Any,
+    output_size: Any,
+    box_indices: Any = None,
+    box_mask: Any = None,
+    levels: Any = None,
+    image_meta: tf.Tensor | None = None,
     image_size: Any = None,
-    size: tf.Tensor | None = None,
+    name: str | None = None,
+    **keywords: Any,
 ) -> Any:
-    """Runs `spec` on a list of maps.
+    """Runs a row of `METHODS` on the arguments of its public function, as the user gave them."""
+    if METHODS[method].levels is Levels.ONE_MAP:
+        features = [features]
+    elif "strides" in keywords:
+        layout = keywords.get("data_format", "channels_last")
+        features, keywords["strides"] = pyramid.arrange(
+            method, features, keywords["strides"], layout
+        )
+    else:
+        features = pyramid.list_maps(method, features)
+    settings = arguments.check(method, output_size, keywords)
+    maps = inputs.convert_maps(method, features, settings.dtype)
+    box_inputs = (boxes, box_indices, box_mask, levels, image_meta)
+    call = RoiCall(settings.spec, maps, *box_inputs, settings.output_size, settings.validate_boxes)
 
-    `size` is the output's, if the spec leaves that to run time. The other arguments are those of
-    the public functions.
-    """
-    has_plain_options = (
-        data_format in ("channels_last", "NHWC")
-        and implementation in ("auto", "native")
-        and validate_boxes is False
+    if (
+        settings.is_one_op
         and (name is None or type(name) is str)
-        and not scaling.is_needed(spec, spatial_scale)
-    )
-    if has_plain_options and native.can_take_directly(features, given):
-        # The kernel checks all that the steps below do, so those are needed only to word an error.
+        and native.can_take_directly(call)
+    ):
+        # The kernel checks every shape and dtype, which in Python would take longer than it does.
         try:
-            results = native.extract(spec, features, given, False, return_argmax, size)
-            return tuple(results) if return_argmax else results[0]
+            results = native.extract(call, settings.return_argmax)
         except tf.errors.InvalidArgumentError:
-            pass
+            _checked(call, settings)  # A wrong shape or dtype is a ValueError or a TypeError.
+            raise
+        return _with_dtype(results, settings)
 
-    method = spec.method
-    channels_first = arguments.is_channels_first(method, data_format)
-    validate = arguments.check_flag(method, "validate_boxes", validate_boxes)
-    is_native = runtime.use_native(method, implementation)
+    is_native = runtime.use_native(method, settings.implementation)
     with _name_scope(method, name):
-        maps = inputs.convert_maps(method, features, channels_first)
-        boxes, row_splits = inputs.convert_boxes(spec, given, maps[0])
-        checks = Checks(method, at_run_time=False)
-        rules.check_call(checks, spec, maps, boxes)
-        if return_argmax:
-            rules.check_argmax(checks, maps[0])
-        spec, coordinates = scaling.apply(spec, boxes.coordinates, spatial_scale, image_size)
-
-        run = native.extract if is_native else _extract_portably
-        boxes = boxes._replace(coordinates=coordinates)
-        results = run(spec, maps, boxes, validate, return_argmax, size)
-
-        if channels_first:
-            results = [_to_channels_first(result, spec.kind.axes) for result in results]
-        results = [_regroup(result, row_splits) for result in results]
-    return tuple(results) if return_argmax else results[0]
+        call, row_splits = _checked(call, settings)
+        call = scaling.apply(call, settings.spatial_scale, image_size)
+        results = (native.extract if is_native else _extract_portably)(call, settings.return_argmax)
+        if settings.channels_first:
+            results = [_to_channels_first(result, call.spec.kind.axes) for result in results]
+        return _regroup(_with_dtype(results, settings), row_splits)
 
 
-def choose_levels(spec: RoiSpec, given: Boxes, image_size: Any, name: str | None) -> Any:
-    """The levels that `extract` would choose for a pyramid's `spec`."""
-    with _name_scope(spec.method, name):
-        boxes, row_splits = inputs.convert_boxes(spec, given, None)
-        checks = Checks(spec.method, at_run_time=True)
-        rules.check_boxes(checks, spec, boxes, None)
-        boxes = checks.after(boxes)
-        spec, coordinates = scaling.apply(spec, boxes.coordinates, 1.0, image_size)
-        levels = portable.assign_levels(spec, boxes._replace(coordinates=coordinates))
-        return _regroup(levels, row_splits)
+def choose_levels(
+    method: str,
+    boxes: Any,
+    box_indices: Any,
+    box_mask: Any,
+    image_size: Any,
+    name: Any,
+    **rule: Any,
+) -> Any:
+    """The levels that `extract` would choose for a pyramid's boxes."""
+    rule["strides"] = pyramid.list_strides(method, rule["strides"])
+    spec = arguments.check(method, 1, rule).spec
+    with _name_scope(method, name):
+        call, row_splits = inputs.convert_boxes(RoiCall(spec, [], boxes, box_indices, box_mask))
+        checks = Checks(method, at_run_time=True)
+        rules.check_boxes(checks, call, None)
+        call = scaling.apply(call._replace(boxes=checks.after(call.boxes)), None, image_size)
+        return _regroup(assign_levels(call), row_splits)
+
+
+def _checked(call: RoiCall, settings: arguments.Settings) -> tuple[RoiCall, tf.Tensor | None]:
+    """The call as the raw ops take it, checked as far as its shapes are known, and row splits."""
+    if settings.channels_first:
+        call = call._replace(maps=inputs.to_channels_last(call.spec, call.maps))
+    call, row_splits = inputs.convert_boxes(call)
+    checks = Checks(call.spec.method, at_run_time=False)
+    rules.check_call(checks, call)
+    if settings.return_argmax:
+        rules.check_argmax(checks, call.maps[0])
+    return call, row_splits
 
 
 def _name_scope(method: str, name: Any) -> tf.name_scope:
@@ -87,23 +104,26 @@ def _name_scope(method: str, name: Any) -> tf.name_scope:
     return tf.name_scope(method if name is None else name)
 
 
-def _extract_portably(
-    spec: RoiSpec,
-    maps: Sequence[tf.Tensor],
-    boxes: Boxes,
-    validate: bool,
-    return_argmax: bool,
-    size: tf.Tensor | None,
-) -> Sequence[tf.Tensor]:
-    validate = validate and not tracing_for_xla()
-    extraction = portable.Extraction(spec, maps, boxes, validate, size)
-    return extraction.output_and_winners() if return_argmax else [extraction.output()]
+def _extract_portably(call: RoiCall, return_argmax: bool) -> Sequence[tf.Tensor]:
+    call = call._replace(validate_boxes=call.validate_boxes and not tracing_for_xla())
+    return portable.extract_with_winners(call) if return_argmax else [portable.extract(call)]
 
 
-def _regroup(output: tf.Tensor, row_splits: tf.Tensor | None) -> Any:
+def _with_dtype(results: Sequence[tf.Tensor], settings: arguments.Settings) -> Any:
+    """The output in the dtype that was asked for, or else the pair of it and its argmax."""
+    if settings.return_argmax:
+        return tuple(results)
+    if settings.dtype is None or results[0].dtype is settings.dtype:
+        return results[0]
+    return tf.cast(results[0], settings.dtype)
+
+
+def _regroup(outputs: Any, row_splits: tf.Tensor | None) -> Any:
     if row_splits is None:
-        return output
-    return tf.RaggedTensor.from_row_splits(output, row_splits, validate=False)
+        return outputs
+    return tf.nest.map_structure(
+        lambda rows: tf.RaggedTensor.from_row_splits(rows, row_splits, validate=False), outputs
+    )
 
 
 def _to_channels_first(output: tf.Tensor, axes: int) -> tf.Tensor:

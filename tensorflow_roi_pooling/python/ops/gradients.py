@@ -5,110 +5,83 @@ Given its winners a maximum is linear too, with TfRoiSelect in the place of TfRo
 is linear once its extrapolation value is 0.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import portable, private
-from tensorflow_roi_pooling.python.ops import raw
+from tensorflow_roi_pooling.python.call import RoiCall
+from tensorflow_roi_pooling.python.ops import native, raw
 
-Gradients = list[tf.Tensor | None]
+Gradients = dict[str, Any]
+"""By the field of `RoiCall` that each belongs to."""
 
 
-@tf.RegisterGradient("TfRoiExtract")
-@tf.RegisterGradient("TfRoiCrop")
-def _extract_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
-    regions, maps, sizes = raw.read_operands(op, op.inputs)
-    map_grads: Sequence[tf.Tensor | None] = [None] * len(maps)
-    if maps[0].dtype.is_floating and any(_is_wanted(op, index) for index in range(len(maps))):
-        winners = []
-        if regions.spec.is_maximum:
+def _gradient_of(op_type: str) -> Callable[[Callable[..., Gradients]], Callable[..., Gradients]]:
+    """Registers a function of an op, its call, the fields that need a gradient, and upstream."""
+    raw_op = raw.RAW_OPS[op_type]
+
+    def register(function: Callable[..., Gradients]) -> Callable[..., Gradients]:
+        @tf.RegisterGradient(op_type)
+        def in_input_order(op: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor | None]:
+            attributes, unwanted = raw_op.attributes_of(op), private.unwanted_gradients(op)
+            fields = [field for field, _ in raw_op.input_roles(attributes)]
+            wanted = {field for index, field in enumerate(fields) if index not in unwanted}
+            grads = function(op, raw_op.read(attributes, op.inputs), wanted, *upstream)
+            queues = {field: iter(tf.nest.flatten(value)) for field, value in grads.items()}
+            return [next(queues[field]) if field in queues else None for field in fields]
+
+        return function
+
+    return register
+
+
+@_gradient_of("TfRoiExtract")
+@_gradient_of("TfRoiCrop")
+@_gradient_of("TfRoiExtractWithWinners")
+@_gradient_of("TfRoiSelect")
+def _forward(op: tf.Operation, call: RoiCall, wanted: set[str], *upstream: tf.Tensor) -> Gradients:
+    call, grads = call._replace(grad=upstream[0], validate_boxes=False), {}
+    if "maps" in wanted and call.maps[0].dtype.is_floating:
+        winners = op.outputs[1] if len(upstream) == 2 else call.winners
+        if winners is None and call.spec.is_maximum:
             with private.unrecorded():
-                dtype = raw.winner_dtype(regions.spec, maps)
-                winners.append(regions.extract_with_winners(maps, dtype)[1])
-        map_grads = _map_gradients(regions, maps, grad, winners)
-    box_grad = _box_gradient(op, regions, maps, grad)
-    return [*_in_input_order(regions, map_grads, box_grad), *[None] * len(sizes)]
+                winners = native.with_cheapest_winners(call)[1]
+        # tf.shape gives a constant for a static shape, so the graph need not keep the maps.
+        shapes = [tf.shape(tensor, tf.int32) for tensor in call.maps]
+        grads["maps"] = raw.feature_grad(call._replace(map_shapes=shapes, winners=winners))
+    return grads | _to_boxes(call, wanted)
 
 
-@tf.RegisterGradient("TfRoiExtractWithWinners")
-def _extract_with_winners_gradient(op: tf.Operation, grad: tf.Tensor, _: object) -> Gradients:
-    regions, maps, _ = raw.read_operands(op, op.inputs)
-    return _in_input_order(regions, _map_gradients(regions, maps, grad, [op.outputs[1]]), None)
-
-
-@tf.RegisterGradient("TfRoiSelect")
-def _select_gradient(op: tf.Operation, grad: tf.Tensor) -> Gradients:
-    regions, maps, winners = raw.read_operands(op, op.inputs)
-    return [*_in_input_order(regions, _map_gradients(regions, maps, grad, winners), None), None]
-
-
-@tf.RegisterGradient("TfRoiFeatureGrad")
-def _feature_grad_gradient(op: tf.Operation, *upstream: tf.Tensor) -> Gradients:
-    regions, map_shapes, (grad, *winners) = raw.read_operands(op, op.inputs)
+@_gradient_of("TfRoiFeatureGrad")
+def _feature_grad(_: Any, call: RoiCall, wanted: set[str], *upstream: tf.Tensor) -> Gradients:
     maps = [
-        tf.zeros(shape, grad.dtype) if tensor is None else tensor
-        for tensor, shape in zip(upstream, map_shapes, strict=True)
+        tf.zeros(shape, call.grad.dtype) if tensor is None else tensor
+        for tensor, shape in zip(upstream, call.map_shapes, strict=True)
     ]
     # The sum of upstream * feature_grad(grad) equals that of grad * extract(upstream).
-    linear = regions._replace(spec=regions.spec._replace(extrapolation_value=0.0))
-    box_grad = _box_gradient(op, linear, maps, grad)
-    if winners:
-        grad_grad = regions.select(maps, *winners)
-    else:
-        grad_grad = linear.extract(maps, size=_run_time_size(regions, grad))
-    no_winner_grad = [None] * len(winners)
-    return [*_in_input_order(regions, [None] * len(maps), box_grad), grad_grad, *no_winner_grad]
+    spec = call.spec._replace(extrapolation_value=0.0)
+    call = call._replace(spec=spec, maps=maps, output_size=call.run_time_size)
+    linear = raw.extract if call.winners is None else raw.select
+    return {"grad": linear(call), **_to_boxes(call, wanted)}
 
 
-@tf.RegisterGradient("TfRoiBoxGrad")
-def _box_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
+@_gradient_of("TfRoiBoxGrad")
+def _box_grad(_: Any, call: RoiCall, wanted: set[str], upstream: tf.Tensor) -> Gradients:
     """Differentiates the portable path twice: no kernel has the mixed derivatives of a box."""
-    regions, maps, (grad,) = raw.read_operands(op, op.inputs)
-    # Nearest has the box gradient of bilinear.
-    spec = regions.spec._replace(box_gradients=True, nearest=False)
-    size = _run_time_size(regions, grad)
     # Copies, so that a tensor which fills two roles gets a gradient for each.
-    sources = [tf.identity(tensor) for tensor in (*maps, regions.boxes, grad)]
-    *maps, boxes, grad = sources
-    with tf.GradientTape(watch_accessed_variables=False) as outer:
-        outer.watch(sources)
-        with tf.GradientTape(watch_accessed_variables=False) as inner:
-            inner.watch(boxes)
-            watched = regions._replace(boxes=boxes).as_boxes()
-            output = portable.Extraction(spec, maps, watched, output_size=size).output()
-        box_grad = inner.gradient(output, boxes, grad)
-    zero = tf.UnconnectedGradients.ZERO
-    results = outer.gradient(box_grad, sources, upstream, unconnected_gradients=zero)
-    *map_grads, box_grad_grad, grad_grad = map(tf.convert_to_tensor, results)
-    return [*_in_input_order(regions, map_grads, box_grad_grad), grad_grad]
+    sources = {"maps": call.maps, "boxes": call.boxes, "grad": call.grad}
+    sources = tf.nest.map_structure(tf.identity, sources)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        box_grad = portable.box_grad(call._replace(**sources))
+    grads = tape.gradient(box_grad, sources, upstream, tf.UnconnectedGradients.ZERO)
+    return dict(tf.nest.map_structure(tf.convert_to_tensor, grads))
 
 
-def _is_wanted(op: tf.Operation, input_index: int) -> bool:
-    """An eager tape says which gradients it will not use. A graph prunes them later."""
-    return input_index not in private.unwanted_gradients(op)
-
-
-def _run_time_size(regions: raw.Regions, grad: tf.Tensor) -> tf.Tensor | None:
-    return None if regions.spec.bins else tf.shape(grad, tf.int32)[-1 - regions.spec.kind.axes : -1]
-
-
-def _map_gradients(
-    regions: raw.Regions, maps: Sequence[tf.Tensor], grad: tf.Tensor, winners: Sequence[tf.Tensor]
-) -> list[tf.Tensor]:
-    # tf.shape gives a constant for a static shape, so the graph need not keep the maps.
-    return regions.feature_grad([tf.shape(tensor, tf.int32) for tensor in maps], grad, winners)
-
-
-def _box_gradient(
-    op: tf.Operation, regions: raw.Regions, maps: Sequence[tf.Tensor], grad: tf.Tensor
-) -> tf.Tensor | None:
-    if regions.spec.box_gradients and _is_wanted(op, len(maps)):
-        return regions.box_grad([tf.cast(tensor, grad.dtype) for tensor in maps], grad)
-    return None
-
-
-def _in_input_order(
-    regions: raw.Regions, map_grads: Sequence[tf.Tensor | None], box_grad: tf.Tensor | None
-) -> Gradients:
-    return [*map_grads, box_grad, *[None] * len(regions.optional_inputs())]
+def _to_boxes(call: RoiCall, wanted: set[str]) -> Gradients:
+    if not call.spec.box_gradients or "boxes" not in wanted:
+        return {}
+    maps = [tf.cast(tensor, call.grad.dtype) for tensor in call.maps]
+    return {"boxes": raw.box_grad(call._replace(maps=maps))}

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import rules
-from tensorflow_roi_pooling.python.checks import Checks, Size, describe, dims, same
-from tensorflow_roi_pooling.python.methods import METHODS
-from tensorflow_roi_pooling.python.ops.tensors import is_real, to_tensor
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+from tensorflow_roi_pooling.python.call import PER_BOX_FIELDS, RoiCall
+from tensorflow_roi_pooling.python.checks import AnySize, Checks, describe, dims, same
+from tensorflow_roi_pooling.python.methods import METHODS, Grid
+from tensorflow_roi_pooling.python.ops.tensors import FLOAT_DTYPES, is_real, to_tensor, with_layout
+from tensorflow_roi_pooling.python.spec import RoiSpec
 
-FLOAT_DTYPES = (tf.float32, tf.float16, tf.bfloat16, tf.float64)
 _INDEX_DTYPES = (tf.int32, tf.int64)
 
 # For each argument with a value for each box: its dtypes in words, a test of them, and the dtype
@@ -25,69 +25,78 @@ _PER_BOX = {
 }
 
 
-class _Rows(NamedTuple):
+class _DenseBoxes(NamedTuple):
     """Boxes as one dense tensor. The other fields are set if they came as a list or ragged."""
 
     coordinates: tf.Tensor
     indices: tf.Tensor | None = None
-    lengths: Sequence[Size] | None = None
+    lengths: Sequence[AnySize] | None = None
     row_splits: tf.Tensor | None = None
 
 
-def convert_maps(method: str, features: Sequence[Any], channels_first: bool) -> list[tf.Tensor]:
-    """Returns the feature maps as channels-last tensors of one dtype that the kernels read."""
-    maps = [to_tensor(method, "features", value, tf.float32) for value in features]
-    dtype = maps[0].dtype
-    if dtype not in FLOAT_DTYPES and not (dtype == tf.uint8 and METHODS[method].reads_bytes):
-        raise TypeError(
-            f"{method}: features must be float16, bfloat16, float32 or float64, got {dtype.name}"
-        )
+def convert_maps(method: str, features: Sequence[Any], dtype: tf.DType | None) -> list[tf.Tensor]:
+    """Returns the maps as tensors of one dtype that the kernels read. `dtype` is the output's."""
+    maps = [_convert_map(method, value, dtype) for value in features]
     for other in maps[1:]:
-        if other.dtype is not dtype and other.dtype != dtype:
+        if other.dtype != maps[0].dtype:
             raise TypeError(
                 f"{method}: features must all have one dtype, "
-                f"got {dtype.name} and {other.dtype.name}"
+                f"got {maps[0].dtype.name} and {other.dtype.name}"
             )
-    if not channels_first:
-        return maps
-    checks = Checks(method, at_run_time=True)
-    names = METHODS[method].axis_names
+    return maps
+
+
+def _convert_map(method: str, value: Any, dtype: tf.DType | None) -> tf.Tensor:
+    """Copies a map only if the kernels cannot read it, or would round more than `dtype` does."""
+    tensor = to_tensor(method, "features", value, tf.float32)
+    if tensor.dtype in (FLOAT_DTYPES if dtype is None else (dtype, tf.float64)):
+        return tensor
+    kind = METHODS[method]
+    if kind.reads_bytes and tensor.dtype is tf.uint8:
+        return tensor
+    if kind.grid is not Grid.POINTS:
+        expected = "be float16, bfloat16, float32 or float64"
+    elif is_real(tensor.dtype):
+        return tf.cast(tensor, tf.float64 if dtype is tf.float64 else tf.float32)
+    else:
+        expected = "hold floats or integers"
+    raise TypeError(f"{method}: features must {expected}, got {tensor.dtype.name}")
+
+
+def to_channels_last(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    checks = Checks(spec.method, at_run_time=True)
     for tensor in maps:
-        rules.check_map_rank(checks, checks.shape(tensor), ["channels", *names])
-    return [
-        tf.transpose(tensor, [0, *range(2, len(names) + 2), 1]) for tensor in checks.after(maps)
-    ]
+        rules.check_map_rank(checks, checks.shape(tensor), ["channels", *spec.kind.axis_names])
+    order = [0, *range(2, spec.kind.axes + 2), 1]
+    return [tf.transpose(tensor, order) for tensor in checks.after(maps)]
 
 
-def convert_boxes(
-    spec: RoiSpec, given: Boxes, first_map: tf.Tensor | None
-) -> tuple[Boxes, tf.Tensor | None]:
-    """Converts the arguments as the user gave them. Also returns ragged boxes' row splits."""
-    method = spec.method
+def convert_boxes(given: RoiCall) -> tuple[RoiCall, tf.Tensor | None]:
+    """Converts a call's boxes as the user gave them. Also returns ragged boxes' row splits."""
+    spec, method = given.spec, given.spec.method
     checks = Checks(method, at_run_time=True)
-    boxes, labels = _split_dict(method, given.coordinates)
+    boxes, labels = _split_dict(method, given.boxes)
     is_ragged = isinstance(boxes, tf.RaggedTensor)
     if is_ragged or _is_list_of_matrices(boxes):
-        if given.indices is not None:
+        if given.box_indices is not None:
             raise ValueError(
                 f"{method}: box_indices must be None when boxes are grouped by image, "
-                f"got {type(given.indices).__name__}"
+                f"got {type(given.box_indices).__name__}"
             )
         rows = (_from_ragged if is_ragged else _from_list)(checks, spec, boxes)
-        if first_map is not None:
-            rules.check_groups(checks, _count_groups(checks, rows), checks.shape(first_map)[0])
+        if given.maps:
+            rules.check_groups(checks, _count_groups(checks, rows), checks.shape(given.maps[0])[0])
     else:
-        rows = _Rows(_from_dense(spec, boxes, has_indices=given.indices is not None))
+        rows = _DenseBoxes(_from_dense(spec, boxes, has_indices=given.box_indices is not None))
 
-    def convert(name: str, value: Any) -> tf.Tensor | None:
-        return None if value is None else _per_box(checks, method, name, value, rows)
-
-    indices = convert("box_indices", given.indices) if rows.indices is None else rows.indices
-    mask, levels = convert("box_mask", given.mask), convert("levels", given.levels)
+    fields = {"box_indices": rows.indices}
+    for name in PER_BOX_FIELDS:
+        if (value := getattr(given, name)) is not None:
+            fields[name] = _per_box(checks, method, name, value, rows)
     if labels is not None:
-        mask = _mask_padding(checks, convert("labels", labels), mask, rows.coordinates)
-    converted = Boxes(checks.after(rows.coordinates), indices, mask, levels, given.image_meta)
-    return converted, rows.row_splits
+        labels = _per_box(checks, method, "labels", labels, rows)
+        fields["box_mask"] = _mask_padding(checks, labels, fields.get("box_mask"), rows.coordinates)
+    return given._replace(boxes=checks.after(rows.coordinates), **fields), rows.row_splits
 
 
 def _split_dict(method: str, boxes: Any) -> tuple[Any, Any]:
@@ -142,30 +151,25 @@ def _is_list_of_matrices(boxes: Any) -> bool:
     return any(shape.rank not in (0, 1) or shape.num_elements() == 0 for shape in shapes)
 
 
-def _from_list(checks: Checks, spec: RoiSpec, boxes: Sequence[Any]) -> _Rows:
+def _from_list(checks: Checks, spec: RoiSpec, boxes: Sequence[Any]) -> _DenseBoxes:
     columns = spec.kind.columns
     groups, lengths = [], []
     for image, item in enumerate(boxes):
         group = _to_coordinates(spec.method, item)
         if dims(group) in ((0,), (0, 0)):
             group = tf.reshape(group, [0, columns])
-        if not group.shape.is_compatible_with([None, columns]):
-            raise ValueError(
-                f"{spec.method}: boxes[{image}] must have shape [num_boxes, {columns}], "
-                f"got {describe(group.shape)}"
-            )
-        groups.append(tf.ensure_shape(group, [None, columns]))
+        groups.append(with_layout(spec.method, f"boxes[{image}]", group, ("num_boxes", columns)))
         lengths.append(checks.shape(groups[-1])[0])
     indices = [tf.fill([n], tf.constant(image, tf.int64)) for image, n in enumerate(lengths)]
-    return _Rows(tf.concat(groups, 0), tf.concat(indices, 0), lengths=lengths)
+    return _DenseBoxes(tf.concat(groups, 0), tf.concat(indices, 0), lengths=lengths)
 
 
-def _from_ragged(checks: Checks, spec: RoiSpec, boxes: tf.RaggedTensor) -> _Rows:
+def _from_ragged(checks: Checks, spec: RoiSpec, boxes: tf.RaggedTensor) -> _DenseBoxes:
     columns = spec.kind.columns
     expected = f"ragged boxes must have shape [batch, None, {columns}], got "
     got = describe(boxes.shape) if boxes.shape.rank else None
     values = _to_coordinates(spec.method, boxes.flat_values)
-    if boxes.shape.rank == 2:  # Only tf.ragged.constant([[], []]) is right like this.
+    if boxes.shape.rank == 2:  # As tf.ragged.constant([[], []]) is, which holds no boxes.
         checks.require(same(checks.shape(values)[0], 0), expected, got)
         values = tf.reshape(checks.after(values), [0, columns])
     else:
@@ -177,7 +181,7 @@ def _from_ragged(checks: Checks, spec: RoiSpec, boxes: tf.RaggedTensor) -> _Rows
     splits = boxes.row_splits
     rows = tf.range(tf.shape(values, splits.dtype)[0])
     indices = tf.searchsorted(splits, rows, side="right", out_type=tf.int64) - 1
-    return _Rows(values, indices, row_splits=splits)
+    return _DenseBoxes(values, indices, row_splits=splits)
 
 
 def _whole_rows(
@@ -192,13 +196,13 @@ def _whole_rows(
     return tf.gather_nd(tf.concat([[math.nan], numbers], 0), positions[:, :, None])
 
 
-def _count_groups(checks: Checks, rows: _Rows) -> Size:
+def _count_groups(checks: Checks, rows: _DenseBoxes) -> AnySize:
     if rows.lengths is not None:
         return len(rows.lengths)
     return checks.shape(rows.row_splits[1:])[0]  # type: ignore[index]
 
 
-def _per_box(checks: Checks, method: str, name: str, value: Any, rows: _Rows) -> tf.Tensor:
+def _per_box(checks: Checks, method: str, name: str, value: Any, rows: _DenseBoxes) -> tf.Tensor:
     """Converts an argument with a value for each box: flat, or grouped as the boxes are."""
     expected, is_allowed, list_dtype = _PER_BOX[name]
 
@@ -230,11 +234,11 @@ def _is_group(item: Any) -> bool:
     return isinstance(item, (list, tuple))
 
 
-def _splits(lengths: Sequence[Size]) -> tf.Tensor:
+def _splits(lengths: Sequence[AnySize]) -> tf.Tensor:
     return tf.cumsum(tf.stack([0, *lengths]))
 
 
-def _check_same_groups(checks: Checks, name: str, splits: tf.Tensor, rows: _Rows) -> None:
+def _check_same_groups(checks: Checks, name: str, splits: tf.Tensor, rows: _DenseBoxes) -> None:
     wanted = rows.row_splits if rows.lengths is None else _splits(rows.lengths)
     splits, wanted = tf.cast(splits, tf.int64), tf.cast(wanted, tf.int64)
     groups, wanted_groups = checks.shape(splits[1:])[0], checks.shape(wanted[1:])[0]

@@ -1,5 +1,7 @@
 """Makes a function behave as TensorFlow's own ops do."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,10 +16,22 @@ def public(module: str = "tensorflow_roi_pooling") -> Callable[[Function], Funct
     """Lets tf_keras call a function on its symbolic tensors, and save it by its public name."""
 
     def decorate(function: Function) -> Function:
-        op = private.like_stock_op(function, f"{module}.{function.__name__}")
+        # TensorFlow's `add_dispatch_support` does this too, but costs an eager call up to 10 µs.
+        @functools.wraps(function)
+        def op(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(*args, **kwargs)
+            except (TypeError, ValueError):
+                if (layer_output := private.call_as_layer(op, args, kwargs)) is not None:
+                    return layer_output
+                raise
+
         # AutoGraph would slowly rewrite the whole library. It goes by a mark on this wrapper, so
         # the op takes the mark, and an eager call is spared the wrapper's several microseconds.
         vars(op).update(vars(tf.autograph.experimental.do_not_convert(function)))
+        # tf_keras does not look through `functools.wraps` for the arguments.
+        vars(op)["__signature__"] = inspect.signature(function)
+        private.register_for_tf_keras(f"{module}.{function.__name__}", op)
         return cast(Function, op)
 
     return decorate

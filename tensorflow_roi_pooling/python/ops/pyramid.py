@@ -1,6 +1,6 @@
 """Puts a pyramid's maps and strides in order, finest first, however they are held.
 
-A dict's own order means little: Model Garden fills one coarsest first, and a loaded SavedModel
+A dict's own order means little: a decoder may fill one coarsest first, and a loaded SavedModel
 shuffles it in each process.
 """
 
@@ -12,28 +12,19 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import describe
+from tensorflow_roi_pooling.python.limits import MAX_MAPS, Real
 from tensorflow_roi_pooling.python.ops import arguments, tensors
 
 
 def arrange(
     method: str, features: Any, strides: Any, data_format: Any
-) -> tuple[list[Any], tuple[Any, ...]]:
+) -> tuple[Sequence[Any], tuple[Any, ...]]:
     """Returns the maps and their strides, of which there are equally many."""
-    if isinstance(features, (list, tuple)):
-        maps = list(features)
-    elif not isinstance(features, Mapping):
-        raise TypeError(
-            f"{method}: features must be a list or dict of maps, got {type(features).__name__}"
-        )
-    elif isinstance(strides, Mapping):
-        maps, strides = _by_key(method, features, strides)
-    else:
-        maps = _by_size(method, features, arguments.is_channels_first(method, data_format))
-    if not 1 <= len(maps) <= arguments.MAX_MAPS:
-        raise ValueError(
-            f"{method}: features must hold 1 to {arguments.MAX_MAPS} maps, got {len(maps)}"
-        )
-    values = list_strides(method, strides)
+    if isinstance(features, Mapping) and isinstance(strides, Mapping):
+        features, strides = _by_key(method, features, strides)
+    elif isinstance(features, Mapping):
+        features = _by_size(method, features, arguments.is_channels_first(method, data_format))
+    maps, values = list_maps(method, features, "list or dict"), list_strides(method, strides)
     if len(values) != len(maps):
         raise ValueError(
             f"{method}: strides must have one entry for each of the {len(maps)} maps, "
@@ -42,25 +33,29 @@ def arrange(
     return maps, values
 
 
+def list_maps(method: str, features: Any, forms: str = "list") -> Sequence[Any]:
+    if not isinstance(features, (list, tuple)):
+        got = type(features).__name__
+        raise TypeError(f"{method}: features must be a {forms} of maps, got {got}")
+    if not 1 <= len(features) <= MAX_MAPS:
+        raise ValueError(f"{method}: features must hold 1 to {MAX_MAPS} maps, got {len(features)}")
+    return features
+
+
 def list_strides(method: str, strides: Any) -> tuple[Any, ...]:
     """A list's strides as they are, or a dict's in increasing order."""
-    if isinstance(strides, (list, tuple)):
-        return tuple(strides)
     if isinstance(strides, Mapping):
         return tuple(strides_by_key(method, strides).values())
-    values = tensors.known_value(method, "strides", strides) if tf.is_tensor(strides) else strides
-    try:
-        return tuple(values)
-    except TypeError:
-        raise TypeError(
-            f"{method}: strides must be a list or dict of numbers, got {strides!r}"
-        ) from None
+    if isinstance(values := tensors.to_plain(method, "strides", strides), tuple):
+        return values
+    raise TypeError(f"{method}: strides must be a list or dict of numbers, got {strides!r}")
 
 
 def strides_by_key(method: str, strides: Mapping[Any, Any]) -> dict[str, float]:
     """In increasing order. Keys become strings, as they do in a saved Keras model."""
-    pairs = [(arguments.positive(method, "strides", s), str(key)) for key, s in strides.items()]
-    return {key: stride for stride, key in sorted(pairs)}
+    given = tensors.to_plain(method, "strides", list(strides.values()))
+    values = [arguments.check_real(method, "strides", stride, Real.POSITIVE) for stride in given]
+    return {key: stride for stride, key in sorted(zip(values, map(str, strides), strict=True))}
 
 
 def _by_key(

@@ -1,132 +1,162 @@
-"""Calls the raw ops with a `RoiSpec` for their attributes, and reads one back from an op."""
+"""The raw ops: a function that runs each on a `RoiCall`, and the table that describes them."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python import private
-from tensorflow_roi_pooling.python.checks import dims
+from tensorflow_roi_pooling.python import portable, private
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.library import LIBRARY
-from tensorflow_roi_pooling.python.methods import Grid
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+from tensorflow_roi_pooling.python.methods import METHOD_WITH_IMAGE_META
+from tensorflow_roi_pooling.python.spec import RoiSpec
 
-OPTIONAL_INPUT_TYPES = ("Tindices", "Tmask", "Tlevels", "Tmeta")
-"""The attributes that say whether a node has box_indices, box_mask, levels and image_meta."""
-
-_MAX_UINT16_CELLS = 65535
-# XLA needs the maps' shapes when it compiles. A stock op says so in REGISTER_XLA_OP, which a
-# library cannot use, so each node says it instead.
-_SHAPES_ARE_CONSTANT = tf.compat.v1.AttrValue(list={"s": [b"feature_shapes"]})
-_SIZE_IS_CONSTANT = tf.compat.v1.AttrValue(list={"s": [b"output_size"]})
 _ANYWHERE = contextlib.nullcontext()
 
-
-class Regions(NamedTuple):
-    """What all the raw ops of one call share, and a method that runs each of them."""
-
-    spec: RoiSpec
-    boxes: tf.Tensor
-    # Each of these is empty, or holds one tensor.
-    box_indices: Sequence[tf.Tensor] = ()
-    box_mask: Sequence[tf.Tensor] = ()
-    levels: Sequence[tf.Tensor] = ()
-    image_meta: Sequence[tf.Tensor] = ()
-
-    @classmethod
-    def of(cls, spec: RoiSpec, boxes: Boxes) -> "Regions":
-        return cls(spec, boxes[0], *[() if value is None else (value,) for value in boxes[1:]])
-
-    def as_boxes(self) -> Boxes:
-        return Boxes(self.boxes, *[values[0] if values else None for values in self[2:]])
-
-    def optional_inputs(self) -> list[tf.Tensor]:
-        return [*self.box_indices, *self.box_mask, *self.levels, *self.image_meta]
-
-    # Arguments go by position, as keywords would cost an eager call several microseconds.
-
-    def extract(
-        self, maps: Sequence[tf.Tensor], validate: bool = False, size: tf.Tensor | None = None
-    ) -> tf.Tensor:
-        """The forward pass. `size` is the output's, if the spec leaves that to run time."""
-        is_uint8 = maps[0].dtype is tf.uint8 and self.spec.kind.reads_bytes
-        with _unclustered(validate):
-            if size is None and not is_uint8:
-                return LIBRARY.ops.tf_roi_extract(maps, *self[1:], *self.spec, validate)
-            sizes = [] if size is None else [size]
-            dtype = tf.float32 if is_uint8 else maps[0].dtype
-            output = LIBRARY.ops.tf_roi_crop(maps, *self[1:], sizes, dtype, *self.spec, validate)
-        if sizes and tf.is_symbolic_tensor(output):
-            private.set_attribute(output.op, "_XlaCompileTimeConstantInputs", _SIZE_IS_CONSTANT)
-        return output
-
-    def extract_with_winners(
-        self, maps: Sequence[tf.Tensor], dtype: tf.DType, validate: bool = False
-    ) -> Sequence[tf.Tensor]:
-        """The forward pass of a maximum, and what each output chose."""
-        with _unclustered(validate):
-            return LIBRARY.ops.tf_roi_extract_with_winners(
-                maps, *self[1:], *self.spec, dtype, validate
-            )
-
-    def select(self, maps: Sequence[tf.Tensor], winners: tf.Tensor) -> tf.Tensor:
-        """The forward pass of a maximum with its winners given, which is linear."""
-        return LIBRARY.ops.tf_roi_select(maps, *self[1:], winners, *self.spec)
-
-    def feature_grad(
-        self, map_shapes: Sequence[Any], grad: tf.Tensor, winners: Sequence[tf.Tensor]
-    ) -> list[tf.Tensor]:
-        """The gradient to the maps. `winners` holds one tensor for a maximum, else none."""
-        grads = LIBRARY.ops.tf_roi_feature_grad(map_shapes, *self[1:], grad, winners, *self.spec)
-        if tf.is_symbolic_tensor(grads[0]):
-            private.set_attribute(
-                grads[0].op, "_XlaCompileTimeConstantInputs", _SHAPES_ARE_CONSTANT
-            )
-        return list(grads)
-
-    def box_grad(self, maps: Sequence[tf.Tensor], grad: tf.Tensor) -> tf.Tensor:
-        """The gradient to the boxes."""
-        return LIBRARY.ops.tf_roi_box_grad(maps, *self[1:], grad, *self.spec)
+# Arguments go by position, as keywords would cost an eager call several microseconds.
 
 
-class Operands(NamedTuple):
-    """A raw op's inputs by role. Each op takes maps or their shapes, its regions, and the rest."""
-
-    regions: Regions
-    maps: list[tf.Tensor]
-    rest: list[tf.Tensor]
-
-
-def sort_operands(
-    spec: RoiSpec, num_maps: int, optional_counts: Sequence[int], inputs: Sequence[tf.Tensor]
-) -> Operands:
-    """`optional_counts` are the lengths of `OPTIONAL_INPUT_TYPES`."""
-    boxes, *rest = inputs[num_maps:]
-    optional = [[rest.pop(0) for _ in range(count)] for count in optional_counts]
-    return Operands(Regions(spec, boxes, *optional), list(inputs[:num_maps]), rest)
+def extract(call: RoiCall) -> tf.Tensor:
+    """The forward pass."""
+    maps, attributes = call.maps, (*call.spec, call.validate_boxes)
+    has_bytes = maps[0].dtype is tf.uint8
+    with _unclustered(call):
+        if call.output_size is None and not has_bytes:
+            return LIBRARY.ops.tf_roi_extract(maps, *_box_inputs(call), *attributes)
+        size, dtype = _listed(call.output_size), tf.float32 if has_bytes else maps[0].dtype
+        output = LIBRARY.ops.tf_roi_crop(maps, *_box_inputs(call), size, dtype, *attributes)
+    if size:
+        private.mark_as_xla_constant(output, "output_size")
+    return output
 
 
-def read_operands(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> Operands:
-    """Sorts `inputs`, which are those of `op` or stand in for them."""
-    spec = RoiSpec.from_attributes({field: op.get_attr(field) for field in RoiSpec._fields})
-    counts = [len(op.get_attr(name)) for name in OPTIONAL_INPUT_TYPES]
-    return sort_operands(spec, op.get_attr("N"), counts, inputs)
+def extract_with_winners(call: RoiCall) -> Sequence[tf.Tensor]:
+    """The forward pass of a maximum, and what each output chose."""
+    with _unclustered(call):
+        return LIBRARY.ops.tf_roi_extract_with_winners(
+            call.maps, *_box_inputs(call), *call.spec, call.winner_dtype, call.validate_boxes
+        )
 
 
-def winner_dtype(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> tf.DType:
-    """The cheapest dtype for winners that only the gradient reads.
-
-    Never int32, which TensorFlow moves to host memory between eager ops and between functions.
-    """
-    match spec.kind.grid, dims(maps[0]):
-        case Grid.CELLS, (_, int(height), int(width), _) if height * width <= _MAX_UINT16_CELLS:
-            return tf.uint16
-    return tf.uint32
+def select(call: RoiCall) -> tf.Tensor:
+    """The forward pass of a maximum with its winners given, which is linear."""
+    return LIBRARY.ops.tf_roi_select(call.maps, *_box_inputs(call), call.winners, *call.spec)
 
 
-def _unclustered(validate: bool) -> contextlib.AbstractContextManager[Any]:
+def feature_grad(call: RoiCall) -> list[tf.Tensor]:
+    """The gradient to the maps."""
+    grads = LIBRARY.ops.tf_roi_feature_grad(
+        call.map_shapes, *_box_inputs(call), call.grad, _listed(call.winners), *call.spec
+    )
+    private.mark_as_xla_constant(grads[0], "feature_shapes")
+    return list(grads)
+
+
+def box_grad(call: RoiCall) -> tf.Tensor:
+    """The gradient to the boxes."""
+    return LIBRARY.ops.tf_roi_box_grad(call.maps, *_box_inputs(call), call.grad, *call.spec)
+
+
+def _listed(tensor: tf.Tensor | None) -> tuple[tf.Tensor, ...]:
+    """An optional input is a list of at most one tensor."""
+    return () if tensor is None else (tensor,)
+
+
+def _box_inputs(call: RoiCall) -> tuple[Any, ...]:
+    optional = call.box_indices, call.box_mask, call.levels, call.image_meta
+    return call.boxes, *map(_listed, optional)
+
+
+def _unclustered(call: RoiCall) -> contextlib.AbstractContextManager[Any]:
     """Keeps an op that must raise on a bad box out of XLA's automatic clusters, where it cannot."""
-    if validate and not tf.executing_eagerly():
+    if call.validate_boxes and not tf.executing_eagerly():
         return tf.xla.experimental.jit_scope(compile_ops=False)
     return _ANYWHERE
+
+
+class RawOp(NamedTuple):
+    """How a node holds a `RoiCall`, and what computes its outputs: a tensor, or a sequence."""
+
+    native: Callable[[RoiCall], Any]
+    portable: Callable[[RoiCall, bool], Any]
+    """Also takes whether XLA may get the graph."""
+    inputs: Mapping[str, str | tf.DType]
+    """In order, the field that each input fills, and its dtype or the attribute that holds that."""
+    outputs: tuple[str, ...] = ("output",)
+    own_attributes: Mapping[str, str] = {}
+    """The field that each further attribute fills."""
+    sums_channels: bool = False
+
+    @property
+    def attribute_names(self) -> set[str]:
+        dtypes = (source for source in self.inputs.values() if isinstance(source, str))
+        return {"N", "T", *RoiSpec._fields, *dtypes, *self.own_attributes}
+
+    def attributes_of(self, op: tf.Operation) -> dict[str, Any]:
+        return {name: op.get_attr(name) for name in self.attribute_names}
+
+    def input_roles(self, attributes: Mapping[str, Any]) -> list[tuple[str, tf.DType]]:
+        """The field and the dtype of each tensor that a node with these attributes takes."""
+        roles = []
+        for field, source in self.inputs.items():
+            dtypes = attributes.get(source, []) if isinstance(source, str) else source
+            repeats = attributes["N"] if field in _PER_MAP else 1
+            roles += [(field, dtype) for dtype in tf.nest.flatten(dtypes) * repeats]
+        return roles
+
+    def read(self, attributes: Mapping[str, Any], inputs: Sequence[tf.Tensor]) -> RoiCall:
+        """The call of a node. An attribute that it lacks has its default."""
+        fields: dict[str, Any] = {field: [] for field in _PER_MAP}
+        for (field, _), tensor in zip(self.input_roles(attributes), inputs, strict=True):
+            fields[field] = [*fields[field], tensor] if field in _PER_MAP else tensor
+        for name in self.own_attributes.keys() & attributes.keys():
+            fields[self.own_attributes[name]] = attributes[name]
+        options = {name: attributes[name] for name in RoiSpec._fields if name in attributes}
+        if "image_meta" in fields:
+            options["method"] = METHOD_WITH_IMAGE_META
+        return RoiCall(RoiSpec.from_attributes(options), **fields)
+
+
+_PER_MAP = ("maps", "map_shapes")
+_BOXES = {
+    "boxes": tf.float32,
+    "box_indices": "Tindices",
+    "box_mask": "Tmask",
+    "levels": "Tlevels",
+    "image_meta": "Tmeta",
+}
+_VALIDATES = {"validate_boxes": "validate_boxes"}
+
+RAW_OPS = {
+    "TfRoiExtract": RawOp(
+        extract, portable.extract, {"maps": "T", **_BOXES}, own_attributes=_VALIDATES
+    ),
+    "TfRoiCrop": RawOp(
+        extract,
+        portable.extract,
+        {"maps": "Tfeatures", **_BOXES, "output_size": "Tsize"},
+        own_attributes=_VALIDATES,
+    ),
+    "TfRoiExtractWithWinners": RawOp(
+        extract_with_winners,
+        portable.extract_with_winners,
+        {"maps": "T", **_BOXES},
+        ("output", "winners"),
+        {"Twinners": "winner_dtype", **_VALIDATES},
+    ),
+    "TfRoiSelect": RawOp(select, portable.extract, {"maps": "T", **_BOXES, "winners": "Twinners"}),
+    "TfRoiFeatureGrad": RawOp(
+        feature_grad,
+        portable.feature_grad,
+        {"map_shapes": tf.int32, **_BOXES, "grad": "T", "winners": "Twinners"},
+        ("grad_features",),
+    ),
+    "TfRoiBoxGrad": RawOp(
+        box_grad,
+        portable.box_grad,
+        {"maps": "T", **_BOXES, "grad": "T"},
+        ("grad_boxes",),
+        sums_channels=True,
+    ),
+}

@@ -58,9 +58,8 @@ def cuda_launch_count() -> int:
     return 0 if LIBRARY.ops is None else int(_core().tf_roi_cuda_launch_count())
 
 
-def use_native(method: str, implementation: Any) -> bool:
+def use_native(method: str, implementation: str) -> bool:
     """Resolves the `implementation` argument. "auto" warns, once, when it cannot be native."""
-    arguments.check_choice(method, "implementation", implementation, arguments.IMPLEMENTATIONS)
     if implementation == "portable":
         return False
     is_loaded = LIBRARY.ops is not None

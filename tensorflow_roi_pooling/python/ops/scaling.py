@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.checks import Checks, dims
 from tensorflow_roi_pooling.python.methods import Layout, corner_format
 from tensorflow_roi_pooling.python.ops import arguments, tensors
@@ -13,21 +14,13 @@ from tensorflow_roi_pooling.python.portable.arithmetic import is_finite
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 
-def is_needed(spec: RoiSpec, spatial_scale: Any) -> bool:
-    """Relative boxes are fractions of the one map, but no map of a pyramid is the whole image."""
-    if spec.format.relative:
-        return spec.kind.pyramid
-    return tensors.holds_tensor(spatial_scale)
-
-
-def apply(
-    spec: RoiSpec, boxes: tf.Tensor, spatial_scale: Any, image_size: Any
-) -> tuple[RoiSpec, tf.Tensor]:
-    """Returns absolute boxes and their spec. They round as they would in the kernels."""
-    if not is_needed(spec, spatial_scale):
-        return spec, boxes
-    if spec.format.relative:
-        scales = _image_size(spec, image_size)
+def apply(call: RoiCall, spatial_scale: Any, image_size: Any) -> RoiCall:
+    """Scales the boxes, which round as they would in the kernels. `spatial_scale` may be None."""
+    spec, boxes = call.spec, call.boxes
+    if spec.needs_image_size:
+        scales = check_image_size(spec.method, image_size)
+    elif spatial_scale is None or spec.format.relative:
+        return call
     else:
         scales = _spatial_scale(spec, spatial_scale)
     count = (dims(boxes) or [None])[-1]
@@ -38,17 +31,18 @@ def apply(
     # The ones are for an index column and an angle.
     factors = tf.stack([1.0, *corner, *corner, *[1.0] * spec.kind.is_rotated])
     boxes *= factors[-(count or tf.shape(boxes, tf.int32)[-1]) :]
-    return spec._replace(box_format=corner_format(spec.kind.axes, spec.format.y_first)), boxes
+    spec = spec._replace(box_format=corner_format(spec.kind.axes, spec.format.y_first))
+    return call._replace(spec=spec, boxes=boxes)
 
 
-def _image_size(spec: RoiSpec, value: Any) -> list[tf.Tensor]:
+def check_image_size(method: str, value: Any) -> list[tf.Tensor]:
     expected = "image_size must be (height, width)"
     if value is None:
-        raise ValueError(f"{spec.method}: {expected} for {spec.box_format} boxes, got None")
-    size = _to_float32(spec.method, "image_size", value, expected)
+        raise ValueError(f"{method}: {expected} for relative boxes, got None")
+    size = _to_float32(method, "image_size", value, expected)
     if not size.shape.is_compatible_with([2]):
-        raise ValueError(f"{spec.method}: {expected}, got {value!r}")
-    return list(tf.unstack(_positive(spec.method, size, f"{expected}, finite and positive"), 2))
+        raise ValueError(f"{method}: {expected}, got {value!r}")
+    return list(tf.unstack(_positive(method, size, f"{expected}, finite and positive"), 2))
 
 
 def _spatial_scale(spec: RoiSpec, value: Any) -> list[tf.Tensor]:

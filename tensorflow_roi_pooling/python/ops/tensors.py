@@ -1,8 +1,17 @@
-"""Turns one argument into a tensor, or into the Python value of a tensor."""
+"""Turns one argument into a tensor, or into a plain Python value."""
 
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+
+from tensorflow_roi_pooling.python.checks import describe
+
+FLOAT_DTYPES = (tf.float32, tf.float16, tf.bfloat16, tf.float64)
+PLAIN_TYPES = frozenset((bool, int, float, str, type(None), tf.DType))
+_MOST_PARTS = 64  # More than any argument has, so that an endless one is refused as too long.
 
 
 def is_real(dtype: tf.DType) -> bool:
@@ -32,16 +41,47 @@ def to_tensor(method: str, name: str, value: Any, list_dtype: tf.DType | None) -
     return tensor
 
 
-def known_value(method: str, name: str, value: Any) -> Any:
-    """A number or a list of them, for a tensor whose value is known at trace time."""
-    known = value_if_known(method, name, value)
-    if known is None:
-        raise TypeError(f"{method}: {name} must be known at trace time, got {value!r}")
-    return known
+def as_integers(value: Any) -> Any:
+    """TensorFlow's crop takes an array of any whole numbers, such as `np.zeros(count)`."""
+    is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "fiu"
+    if is_numbers and value.dtype not in (np.int32, np.int64):
+        with np.errstate(invalid="ignore"):
+            integers = value.astype(np.int64)
+        if np.array_equal(integers, value):
+            return integers
+    return value
+
+
+def with_layout(method: str, name: str, tensor: tf.Tensor, layout: Sequence[Any]) -> tf.Tensor:
+    """Checks a tensor's shape. A name or None in `layout` stands for any size."""
+    shape = tf.TensorShape([size if isinstance(size, int) else None for size in layout])
+    if not tensor.shape.is_compatible_with(shape):
+        raise ValueError(
+            f"{method}: {name} must have shape {describe(layout)}, got {describe(tensor.shape)}"
+        )
+    return tensor if tensor.shape.is_subtype_of(shape) else tf.ensure_shape(tensor, shape)
+
+
+def to_plain(method: str, name: str, value: Any) -> Any:
+    """Turns arrays, lists, shapes and known tensors into Python's own numbers and tuples."""
+    if type(value) in PLAIN_TYPES:
+        return value
+    if tf.is_tensor(value):
+        if (known := value_if_known(method, name, value)) is None:
+            raise TypeError(f"{method}: {name} must be known at trace time, got {value!r}")
+        value = known
+    elif isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping, Set)):
+        return tuple(to_plain(method, name, part) for part in itertools.islice(value, _MOST_PARTS))
+    value = tf.compat.dimension_value(value)  # An item of a shape, in TensorFlow 1.
+    if not isinstance(value, Hashable):
+        raise TypeError(f"{method}: {name} cannot be a {type(value).__name__}, got {value!r}")
+    return value
 
 
 def value_if_known(method: str, name: str, value: Any) -> Any:
-    """As `known_value`, but None where that raises for want of a value."""
+    """A number or a list of them, for a tensor whose value is known at trace time, or else None."""
     tensor = to_tensor(method, name, value, None)
     known = tf.get_static_value(tensor)
     if known is not None:

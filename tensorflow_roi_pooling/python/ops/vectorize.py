@@ -4,78 +4,44 @@ Channels do not interact. So where all iterations share their boxes, as in a Jac
 iterations become further channels of a single call. Otherwise the op runs once for each.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import private
-from tensorflow_roi_pooling.python.ops import raw
+from tensorflow_roi_pooling.python.ops.raw import RAW_OPS
 
-_Run = Callable[[tf.Operation, raw.Regions, list[tf.Tensor], list[tf.Tensor]], Sequence[tf.Tensor]]
-
+_WITH_CHANNELS = ("maps", "grad", "winners")
 _SIGNED = {tf.uint16: tf.int16, tf.uint32: tf.int32}  # tf.tile lacks kernels for winners.
 
-_RUN: dict[str, _Run] = {
-    "TfRoiExtract": lambda op, regions, maps, _: [
-        regions.extract(maps, op.get_attr("validate_boxes"))
-    ],
-    "TfRoiCrop": lambda op, regions, maps, sizes: [
-        regions.extract(maps, op.get_attr("validate_boxes"), *sizes)
-    ],
-    "TfRoiExtractWithWinners": lambda op, regions, maps, _: regions.extract_with_winners(
-        maps, op.get_attr("Twinners"), op.get_attr("validate_boxes")
-    ),
-    "TfRoiSelect": lambda _, regions, maps, rest: [regions.select(maps, rest[0])],
-    "TfRoiFeatureGrad": lambda _, regions, map_shapes, rest: regions.feature_grad(
-        map_shapes, rest[0], rest[1:]
-    ),
-    "TfRoiBoxGrad": lambda _, regions, maps, rest: [regions.box_grad(maps, rest[0])],
-}
 
+def _convert(loop: Any) -> list[tf.Tensor]:
+    """`loop` has the op, and its inputs: each a tensor `t`, which `is_stacked` if it varies."""
+    raw_op, outputs = RAW_OPS[loop.op.type], loop.op.outputs
+    attributes = raw_op.attributes_of(loop.op)
+    fields = [field for field, _ in raw_op.input_roles(attributes)]
+    varying = {field for field, value in zip(fields, loop.inputs, strict=True) if value.is_stacked}
+    count = tf.cast(loop.pfor.loop_len_vector[0], tf.int32)
 
-def _convert(call: Any) -> list[tf.Tensor]:
-    op = call.op
-    varies = raw.read_operands(op, [value.is_stacked for value in call.inputs])
-    can_fold = not (
-        op.type == "TfRoiBoxGrad"  # It sums over channels.
-        or varies.regions.boxes
-        or any(varies.regions.optional_inputs())
-        or (op.type == "TfRoiFeatureGrad" and any(varies.maps))
-        or (op.type == "TfRoiCrop" and any(varies.rest))
-    )
-    results = _run_folded(call) if can_fold else _run_in_turn(call)
-    for result, original in zip(results, op.outputs, strict=True):
-        result.set_shape(tf.TensorShape([None]).concatenate(original.shape))
-    return results
-
-
-def _run_in_turn(call: Any) -> list[tf.Tensor]:
-    op = call.op
+    def run(inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        return list(tf.nest.flatten(raw_op.native(raw_op.read(attributes, inputs))))
 
     def run_one(iteration: tf.Tensor) -> list[tf.Tensor]:
-        inputs = [
-            tf.gather(value.t, iteration) if value.is_stacked else value.t for value in call.inputs
-        ]
-        return list(_RUN[op.type](op, *raw.read_operands(op, inputs)))
+        return run([tf.gather(x.t, iteration) if x.is_stacked else x.t for x in loop.inputs])
 
-    signature = [tf.TensorSpec(output.shape, output.dtype) for output in op.outputs]
-    iterations = tf.range(call.pfor.loop_len_vector[0])
-    return list(tf.map_fn(run_one, iterations, fn_output_signature=signature))
+    def folded(field: str, value: Any) -> tf.Tensor:
+        if field == "map_shapes":
+            return tf.concat([value.t[:-1], value.t[-1:] * count], 0)
+        return _fold(value, count) if field in _WITH_CHANNELS else value.t
 
-
-def _run_folded(call: Any) -> list[tf.Tensor]:
-    op = call.op
-    count = tf.cast(call.pfor.loop_len_vector[0], tf.int32)
-    _, maps, rest = raw.read_operands(op, call.inputs)
-    regions = raw.read_operands(op, [value.t for value in call.inputs]).regions
-    if op.type == "TfRoiFeatureGrad":
-        maps = [shape.t * tf.stack([1, *[1] * regions.spec.kind.axes, count]) for shape in maps]
+    if varying.issubset(_WITH_CHANNELS) and not raw_op.sums_channels:
+        results = [_unfold(result, count) for result in run([*map(folded, fields, loop.inputs)])]
     else:
-        maps = [_fold(value, count) for value in maps]
-    rest = [value.t if op.type == "TfRoiCrop" else _fold(value, count) for value in rest]
-    results = _RUN[op.type](op, regions, maps, rest)
-    return [_unfold(result, count) for result in results]
+        signature = [tf.TensorSpec(output.shape, output.dtype) for output in outputs]
+        results = tf.map_fn(run_one, tf.range(count), fn_output_signature=signature)
+    for result, original in zip(results, outputs, strict=True):
+        result.set_shape(tf.TensorShape([None]).concatenate(original.shape))
+    return list(results)
 
 
 def _fold(value: Any, count: tf.Tensor) -> tf.Tensor:
@@ -100,5 +66,5 @@ def _unfold(tensor: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.transpose(split, tf.concat([[rank - 1], tf.range(rank - 1), [rank]], 0))
 
 
-for _op_type in _RUN:
+for _op_type in RAW_OPS:
     private.register_vectorizer(_op_type, _convert)

@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-# TensorFlow's name for a resource that belongs to its handle and goes when the handle does.
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+from tensorflow_roi_pooling.python import private
 
 
 def start(initial: tf.Tensor) -> tf.Tensor:
@@ -13,11 +12,9 @@ def start(initial: tf.Tensor) -> tf.Tensor:
     raw one, which distribution strategies and tapes do not see. XLA and GPUs update a tensor in
     place. A plain graph on a CPU copies it, but XLA lacks every op that would not.
     """
-    if not tf.executing_eagerly():
+    handle = private.anonymous_variable(initial) if tf.executing_eagerly() else None
+    if handle is None:
         return initial
-    handle = tf.raw_ops.VarHandleOp(
-        dtype=initial.dtype, shape=initial.shape, shared_name=_ANONYMOUS
-    )
     tf.raw_ops.AssignVariableOp(resource=handle, value=initial)
     return handle
 

@@ -1,4 +1,4 @@
-"""The terms of `precise_roi_pooling`, as in cc/core/area.h."""
+"""The terms of `Grid.AREAS`: exact means of the bilinear surface."""
 
 import numpy as np
 import tensorflow as tf

@@ -10,18 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import rules
+from tensorflow_roi_pooling.python.call import PER_BOX_FIELDS, RoiCall
 from tensorflow_roi_pooling.python.checks import Checks, all_of, same
+from tensorflow_roi_pooling.python.limits import MAX_BINS
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite, round_half_away, rounded
-from tensorflow_roi_pooling.python.portable.levels import choose_maps, choose_maps_in_image
+from tensorflow_roi_pooling.python.portable.levels import choose_maps
 from tensorflow_roi_pooling.python.portable.rows import Rows, read_rows
 from tensorflow_roi_pooling.python.portable.shapes import Size, product
 from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots, slots_for
 from tensorflow_roi_pooling.python.portable.table import Table, build_table
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
-
-_MAX_POINTS = 16384
-_MAX_BINS = _MAX_POINTS**2
+from tensorflow_roi_pooling.python.spec import RoiSpec
 
 
 class Regions(NamedTuple):
@@ -30,7 +29,7 @@ class Regions(NamedTuple):
     slots: Slots
     output_size: Sequence[Size]
     start: tf.Tensor
-    """Pairs. From the centre, along the box's own axes, if it is rotated."""
+    """With `length`, a pair. A rotated box starts from its centre, along its own axes."""
     length: tf.Tensor
     near: tf.Tensor
     """With `far`, the corners as given, scaled to cells. Centre and sides if rotated."""
@@ -41,8 +40,7 @@ class Regions(NamedTuple):
     first_cell: tf.Tensor
     """int64: how many cells of the table come before the box's image."""
     live: tf.Tensor
-    """False for padding and bad boxes. Unless the op extrapolates, also for an overflow or an empty
-    map."""
+    """False for padding and bad boxes, and outside `Grid.POINTS` for overflow or an empty map."""
     bad: tf.Tensor
     """True for a box whose output is NaN."""
     centre: tf.Tensor | None = None
@@ -51,33 +49,37 @@ class Regions(NamedTuple):
     """Of a box of points, before scaling."""
 
 
-def place(
-    spec: RoiSpec,
-    maps: Sequence[tf.Tensor],
-    boxes: Boxes,
-    validate: bool = False,
-    output_size: tf.Tensor | None = None,
-    make_slots: SlotMaker = slots_for,
-) -> tuple[Table, Regions]:
+def place(call: RoiCall, make_slots: SlotMaker = slots_for) -> tuple[Table, Regions]:
     """Checks a call, and places its boxes on its maps."""
-    checks, axes = Checks(spec.method, at_run_time=True), spec.kind.axes
-    rules.check_call(checks, spec, maps, boxes)
-    if output_size is not None:
-        shape = checks.shape(output_size)
-        is_pair = all_of(same(shape.rank, 1), same(shape[0], axes))
-        checks.require(is_pair, f"output_size must have shape [{axes}], got ", shape)
-        output_size = tf.reshape(checks.after(output_size), [axes])
-        fits = tf.reduce_all((output_size >= 1) & (output_size <= _MAX_POINTS))
-        checks.require(fits, f"output_size must be from 1 to {_MAX_POINTS}, got ", output_size)
-        if axes == 3:
-            bins = tf.reduce_prod(tf.cast(output_size, tf.int64))
-            expected = f"the product of output_size must be from 1 to {_MAX_BINS}, got "
-            checks.require(~fits | (bins <= _MAX_BINS), expected, bins)
-    maps, boxes, output_size = checks.after((maps, boxes, output_size))
-    sizes = spec.output_size if output_size is None else tuple(tf.unstack(output_size, axes))
-    table = build_table(spec, maps)
-    rows = read_rows(spec, table, boxes, checks.passed(), validate, make_slots)
-    return table, _locate(spec, table, rows, sizes, boxes.image_meta)
+    spec, size = call.spec, call.run_time_size
+    checks = Checks(spec.method, at_run_time=True)
+    rules.check_call(checks, call)
+    if size is not None:
+        size = _checked_size(checks, spec, size)
+    fields = {
+        name: getattr(call, name) for name in ("maps", "boxes", "image_meta", *PER_BOX_FIELDS)
+    }
+    fields, size = checks.after((fields, size))
+    call = call._replace(**fields)
+    sizes = spec.output_size if size is None else tuple(tf.unstack(size, spec.kind.axes))
+    table = build_table(spec, call.maps)
+    rows = read_rows(call, table, checks.passed(), make_slots)
+    return table, _locate(call, table, rows, sizes)
+
+
+def _checked_size(checks: Checks, spec: RoiSpec, size: tf.Tensor) -> tf.Tensor:
+    name, axes, most = spec.kind.size_name, spec.kind.axes, spec.kind.max_size
+    shape = checks.shape(size)
+    has_each_axis = all_of(same(shape.rank, 1), same(shape[0], axes))
+    checks.require(has_each_axis, f"{name} must have shape [{axes}], got ", shape)
+    size = tf.reshape(checks.after(size), [axes])
+    fits = tf.reduce_all((size >= 1) & (size <= most))
+    checks.require(fits, f"{name} must be from 1 to {most}, got ", size)
+    if axes == 3:
+        bins = tf.reduce_prod(tf.cast(size, tf.int64))
+        expected = f"the product of {name} must be from 1 to {MAX_BINS}, got "
+        checks.require(~fits | (bins <= MAX_BINS), expected, bins)
+    return size
 
 
 def _corners(spec: RoiSpec, coordinates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -119,24 +121,14 @@ def _span(
     )
 
 
-def _locate(
-    spec: RoiSpec,
-    table: Table,
-    rows: Rows,
-    output_size: Sequence[Size],
-    image_meta: tf.Tensor | None,
-) -> Regions:
+def _locate(call: RoiCall, table: Table, rows: Rows, output_size: Sequence[Size]) -> Regions:
     """`start` and `length` are differentiable."""
+    spec, num_maps = call.spec, len(call.maps)
     slots, coordinates, image, chosen, usable, bad = rows
     near, far = _corners(spec, coordinates)
-    num_maps = table.map_sizes.shape[0]
     if chosen is None:
         sides = far - near
-        area = sides[0] * sides[1]
-        if image_meta is None:
-            chosen = choose_maps(spec, num_maps if spec.kind.pyramid else 1, area)
-        else:
-            chosen = choose_maps_in_image(int(num_maps), area, image_meta)
+        chosen = choose_maps(spec, num_maps, sides[0] * sides[1], call.image_meta)
     map_size = tf.transpose(tf.gather(table.map_sizes, chosen))
     # TFLite cannot unstack an empty tensor, which this is if there are no boxes.
     cells = product(tf.cast(map_size[axis], tf.int64) for axis in range(spec.kind.axes))

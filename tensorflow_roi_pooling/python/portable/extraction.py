@@ -1,4 +1,4 @@
-"""The entry point, which takes what the raw ops take."""
+"""The counterparts of the raw ops. In each, `xla` says whether XLA may get the graph."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import rules
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.checks import Checks
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.areas import AreaTerms
@@ -19,7 +20,6 @@ from tensorflow_roi_pooling.python.portable.sweep import Sweep
 from tensorflow_roi_pooling.python.portable.terms import FIRST_RANK, PatchTerms, SampleTerms, Terms
 from tensorflow_roi_pooling.python.portable.unrolled import MAX_TERMS, Unrolled, terms_per_bin
 from tensorflow_roi_pooling.python.portable.windows import Windows, plan_group
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 _TERMS: dict[Grid, type[Terms]] = {
     Grid.CELLS: PatchTerms,
@@ -28,13 +28,51 @@ _TERMS: dict[Grid, type[Terms]] = {
 }
 
 
-def needs_loop(spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes) -> bool:
+def extract(call: RoiCall, xla: bool = True) -> tf.Tensor:
+    """The forward pass. With `call.winners` a maximum takes those, and so is linear."""
+    placed = _PlacedCall(call, xla)
+    if call.winners is not None:
+        return placed.finish(placed.with_winners(call.winners).apply(placed.rows))
+    if call.spec.is_maximum:
+        return placed.finish(placed.maximum().output)
+    return placed.finish(placed.linear.apply(placed.rows, placed.empty, extrapolate=True))
+
+
+def extract_with_winners(call: RoiCall, xla: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
+    """The forward pass of a maximum, and the cell or sample of each output, or -1."""
+    placed = _PlacedCall(call, xla)
+    maximum, regions = placed.maximum(), placed.regions
+    ranks = tf.concat(maximum.find_winners(), 3)
+    winners = regions.slots.trim(tf.where(ranks > 0, FIRST_RANK - ranks, -1))
+    winners = shape_output(regions.output_size, winners, call.boxes)
+    return placed.finish(maximum.output), tf.cast(winners, call.winner_dtype)
+
+
+def feature_grad(call: RoiCall, xla: bool = True) -> list[tf.Tensor]:
+    """The gradient to the maps. It needs `call.maps` for their shapes, and never computes them."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(call.maps)
+        output = extract(call, xla)
+    return list(tape.gradient(output, call.maps, call.grad))
+
+
+def box_grad(call: RoiCall, xla: bool = True) -> tf.Tensor:
+    """The gradient to the boxes. That of nearest samples is the bilinear one."""
+    spec = call.spec._replace(box_gradients=True, nearest=False)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(call.boxes)
+        output = extract(call._replace(spec=spec), xla)
+    return tf.convert_to_tensor(tape.gradient(output, call.boxes, call.grad))
+
+
+def needs_loop(call: RoiCall) -> bool:
     """Whether the call cannot be a static graph."""
-    return terms_per_bin(spec) is None and _window_group(spec, maps, boxes) is None
+    return terms_per_bin(call.spec) is None and _window_group(call) is None
 
 
-def loop_remedy(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> str:
+def loop_remedy(call: RoiCall) -> str:
     """How to change a call that needs the loop, so that it does not."""
+    spec = call.spec
     fixed = f"a sampling_ratio from 1 to {round(MAX_TERMS ** (1 / spec.kind.axes))}"
     if spec.kind.grid is Grid.POINTS:
         return f"Take at most {MAX_TERMS} samples in a bin"
@@ -44,89 +82,60 @@ def loop_remedy(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> str:
         return f"Give {spec.method} {fixed}"
     if spec.kind.position_sensitive:
         return f"Use ps_roi_align with {fixed}"
-    if maps[0].shape[1:].is_fully_defined():
+    if call.maps[0].shape[1:].is_fully_defined():
         return f"Its map is too large for its channels. Use roi_align with {fixed}"
     return "Save the model with an input_signature that fixes the map's height, width and channels"
 
 
-def _window_group(spec: RoiSpec, maps: Sequence[tf.Tensor], boxes: Boxes) -> int | None:
-    if not spec.kind.always_maximum:
+def _window_group(call: RoiCall) -> int | None:
+    if not call.spec.kind.always_maximum:
         return None
-    return plan_group(maps[0].shape, (boxes.coordinates.shape[:-1].num_elements() or 0) * spec.bins)
+    num_boxes = call.boxes.shape[:-1].num_elements() or 0
+    return plan_group(call.maps[0].shape, num_boxes * call.spec.bins)
 
 
-class Extraction:
-    """One call's boxes, placed on its maps. Each method is the counterpart of a raw op."""
+class _PlacedCall:
+    """One checked call, with its boxes placed on its maps and a way to visit their terms."""
 
-    def __init__(
-        self,
-        spec: RoiSpec,
-        maps: Sequence[tf.Tensor],
-        boxes: Boxes,
-        validate: bool = False,
-        output_size: tf.Tensor | None = None,
-        xla: bool = True,
-    ) -> None:
-        """Checks the call.
-
-        Args:
-            spec: Checked arguments.
-            maps: One or more tensors [batch, *sides, channels] of one float dtype, or uint8.
-            boxes: Tensors.
-            validate: Whether a bad box raises, rather than giving NaN.
-            output_size: The int32 bins along each axis, if those of `spec` are 0.
-            xla: Whether XLA may get the graph.
-        """
+    def __init__(self, call: RoiCall, xla: bool) -> None:
+        self._call, spec = call, call.spec
         if not spec.box_gradients:
-            boxes = boxes._replace(coordinates=tf.stop_gradient(boxes.coordinates))
-        grid, group = terms_per_bin(spec), _window_group(spec, maps, boxes)
-        make_slots = functools.partial(slots_for, spare=needs_loop(spec, maps, boxes), xla=xla)
-        table, regions = place(spec, maps, boxes, validate, output_size, make_slots)
+            call = call._replace(boxes=tf.stop_gradient(call.boxes))
+        table, regions = place(call, functools.partial(slots_for, spare=needs_loop(call), xla=xla))
         terms = _TERMS.get(spec.kind.grid, SampleTerms)(spec, table, regions)
-        visited = terms, regions.slots, sizes_of(table.rows, 2)[1]
+        visited, grid = (terms, regions.slots, sizes_of(table.rows, 2)[1]), terms_per_bin(spec)
         visit = Sweep(*visited) if grid is None else Unrolled(*visited, grid)
-        self._windows = Windows(terms, maps[0].shape[1:3].as_list(), group) if group else None
-
-        self._spec, self._boxes, self._rows = spec, boxes.coordinates, table.rows
-        self._first_map, self._slots, self._sizes = maps[0], regions.slots, regions.output_size
-        self._empty = tf.cast(tf.where(regions.bad, math.nan, 0.0), table.dtype)
         extents = (regions.start, regions.length) if spec.box_gradients else ()
-        self._linear = Linear(visit, table.num_rows, extents)
 
-    def output(self) -> tf.Tensor:
-        """The forward pass: [K, *output_size, channels], or [batch, R, ...]."""
-        if self._spec.is_maximum:
-            return self._finish(self._maximum().output)
-        return self._finish(self._linear.apply(self._rows, self._empty, extrapolate=True))
+        self.rows, self.regions = table.rows, regions
+        self.empty = tf.cast(tf.where(regions.bad, math.nan, 0.0), table.dtype)
+        self.linear = Linear(visit, table.num_rows, extents)
 
-    def output_and_winners(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The forward pass of a maximum, and the int32 cell or sample of each output, or -1."""
-        maximum = self._maximum()
-        ranks = tf.concat(maximum.find_winners(), 3)
-        winners = self._slots.trim(tf.where(ranks > 0, FIRST_RANK - ranks, -1))
-        return self._finish(maximum.output), shape_output(self._sizes, winners, self._boxes)
+    def with_winners(self, winners: tf.Tensor) -> Linear:
+        codes, slots = tf.cast(winners, tf.int32), self.regions.slots
+        if winners.dtype == tf.uint16:
+            codes = tf.where(tf.equal(codes, tf.uint16.max), -1, codes)
+        shape = [slots.num_boxes, *self.regions.output_size, self.linear.visit.channels]
+        ranks = tf.where(codes >= 0, FIRST_RANK - tf.maximum(codes, 0), 0)
+        return self.linear._replace(winners=[slots.fill(tf.reshape(ranks, shape))])
 
-    def select(self, winners: tf.Tensor) -> tf.Tensor:
-        """The forward pass of a maximum with its winners given, which is linear."""
-        spec, channels = self._spec, self._linear.visit.channels
-        shape = [self._slots.num_boxes, spec.output_height, spec.output_width, channels]
-        winners = tf.reshape(winners, shape)
-        ranks = self._slots.fill(tf.where(winners >= 0, FIRST_RANK - tf.maximum(winners, 0), 0))
-        return self._finish(self._linear._replace(winners=[ranks]).apply(self._rows))
+    def maximum(self) -> Maximum:
+        windows = None
+        if group := _window_group(self._call):
+            map_size = self._call.maps[0].shape[1:3].as_list()
+            windows = Windows(self.linear.visit.terms, map_size, group)
+        return Maximum(self.linear, windows, self.rows, self.empty, self._check_ranks)
 
-    def _maximum(self) -> Maximum:
-        return Maximum(self._linear, self._windows, self._rows, self._empty, self._check_ranks)
+    def finish(self, sums: tf.Tensor) -> tf.Tensor:
+        if (dtype := self._call.maps[0].dtype).is_floating:
+            sums = tf.cast(sums, dtype)
+        return shape_output(self.regions.output_size, sums, self._call.boxes)
 
     def _check_ranks(self) -> Checks:
-        checks = Checks(self._spec.method, at_run_time=True)
-        if self._spec.kind.grid is Grid.CELLS:
-            rules.check_argmax(checks, self._first_map)
+        checks = Checks(self._call.spec.method, at_run_time=True)
+        if self._call.spec.kind.grid is Grid.CELLS:
+            rules.check_argmax(checks, self._call.maps[0])
         return checks
-
-    def _finish(self, sums: tf.Tensor) -> tf.Tensor:
-        if self._first_map.dtype.is_floating:
-            sums = tf.cast(sums, self._first_map.dtype)
-        return shape_output(self._sizes, sums, self._boxes)
 
 
 def shape_output(sizes: Sequence[Size], flat: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:

@@ -42,10 +42,7 @@ class Linear(NamedTuple):
     """The regions' start and length, if boxes get a gradient."""
     derivative: Derivative = ()
     winners: Sequence[tf.Tensor] = ()
-    """For a maximum, the rank of the term or cell that each output takes.
-
-    Those of cells may come in several groups of channels.
-    """
+    """For a maximum, the rank of the term or cell that each output takes, by group of channels."""
 
     def apply(
         self, rows: tf.Tensor, empty: tf.Tensor | None = None, extrapolate: bool = False
@@ -61,8 +58,8 @@ class Linear(NamedTuple):
     def _in_this_graph(self) -> "Linear":
         """A copy whose tensors belong to the graph being traced.
 
-        A gradient may read tensors of the graph that it differentiates. But when that graph is
-        itself a gradient, the tensors of the one before it are out of reach.
+        A gradient may read the tensors of the graph that it differentiates, and of no other. So a
+        second derivative cannot reach the forward graph's, and needs copies in the first's.
         """
 
         def copied(value: Any) -> Any:
@@ -133,7 +130,7 @@ class Linear(NamedTuple):
         )
 
     def _pieces(self) -> Iterator[list[tuple[tf.Tensor, tuple[slice, ...]]]]:
-        """For each group of winners, its bands: the group, and where they lie in the output."""
+        """For each group of winners, the group with the output's slice for each band of rows."""
         first: Size = 0
         for ranks in self.winners:
             shape = [self.visit.slots.size, *self.visit.terms.output_size, sizes_of(ranks, 4)[3]]

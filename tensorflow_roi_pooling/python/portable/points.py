@@ -1,4 +1,4 @@
-"""The terms of `crop_and_resize` and of the detectors' pyramids: evenly spaced samples."""
+"""The terms of `Grid.POINTS`: evenly spaced samples."""
 
 import tensorflow as tf
 
@@ -90,7 +90,7 @@ class PointTerms(Terms):
         if spec.kind.border is Border.CUT:
             inside = (place >= 0.0) & (place <= last)
             places, weights = [near, near + 1.0], weigh(near, place > near)
-            if spec.nearest and not any(derivative):  # Its box gradient is the bilinear one.
+            if spec.nearest and not any(derivative):  # The slopes stay bilinear.
                 places, weights = [round_half_away(place)], [tf.ones_like(place, self.dtype)]
             off_map = tf.where(inside, zero, total)
             weights = [tf.where(inside, weight, zero) for weight in weights]

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.checks import Checks, Condition, same
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of, with_shape
 from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots
 from tensorflow_roi_pooling.python.portable.table import Table
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
 
 
 class Rows(NamedTuple):
@@ -25,41 +25,34 @@ class Rows(NamedTuple):
     """True for a box whose output is NaN."""
 
 
-def read_rows(
-    spec: RoiSpec,
-    table: Table,
-    boxes: Boxes,
-    shapes_hold: Condition,
-    validate: bool,
-    make_slots: SlotMaker,
-) -> Rows:
+def read_rows(call: RoiCall, table: Table, shapes_hold: Condition, make_slots: SlotMaker) -> Rows:
     """`shapes_hold` can be false only where assertions are dropped. Then every box is bad."""
-    slots, coordinates, indices = _split_columns(spec, boxes, make_slots)
+    slots, coordinates, indices = _split_columns(call, make_slots)
     is_real = (slots.numbers() < slots.num_boxes) & tf.not_equal(indices, -1)
-    if boxes.mask is not None:
-        is_real &= tf.not_equal(_per_slot(slots, boxes.mask), 0)
-    level = None if boxes.levels is None else _per_slot(slots, boxes.levels)
+    if call.box_mask is not None:
+        is_real &= tf.not_equal(_per_slot(slots, call.box_mask), 0)
+    level = None if call.levels is None else _per_slot(slots, call.levels)
     if level is not None:
         is_real &= tf.not_equal(level, -1)
 
     has_image = (indices >= 0) & (indices < tf.cast(table.batch, indices.dtype))
     if indices.dtype.is_floating:
         has_image &= tf.equal(indices, tf.floor(indices))
-    source = "boxes" if boxes.indices is None else "box_indices"
+    source = "boxes" if call.box_indices is None else "box_indices"
     expected = (f" of {source} must be a whole number in [0, ", table.batch, "), or -1 for padding")
     conditions: list[tuple[Any, ...]] = [(has_image, "the image index", expected, indices)]
     if level is not None:
-        num_maps = table.map_sizes.shape[0]
+        num_maps = len(call.maps)
         in_pyramid = (f" of levels must be in [0, {num_maps}), or -1 for padding",)
         conditions.append(((level >= 0) & (level < num_maps), "the level", in_pyramid, level))
     finite = tf.reduce_all(is_finite(coordinates), 0)
     conditions.append((finite, "the coordinates", (" of boxes must be finite",), coordinates))
 
     usable = is_real if shapes_hold is True else is_real & shapes_hold
-    checks = Checks(spec.method, at_run_time=True)
+    checks = Checks(call.spec.method, at_run_time=True)
     for holds, subject, rule, values in conditions:
         usable &= holds
-        if validate:
+        if call.validate_boxes:
             _require_of_rows(checks, holds | ~is_real, subject, rule, values)
     usable = checks.after(usable)
 
@@ -80,11 +73,9 @@ def _per_slot(slots: Slots, values: tf.Tensor) -> tf.Tensor:
     return slots.fill(tf.reshape(tf.cast(values, tf.int64), [-1]))
 
 
-def _split_columns(
-    spec: RoiSpec, boxes: Boxes, make_slots: SlotMaker
-) -> tuple[Slots, tf.Tensor, tf.Tensor]:
+def _split_columns(call: RoiCall, make_slots: SlotMaker) -> tuple[Slots, tf.Tensor, tf.Tensor]:
     """Returns the slots, their coordinates and their image indices, which may be floats."""
-    wanted, rows = spec.kind.columns, boxes.coordinates
+    wanted, rows = call.spec.kind.columns, call.boxes
     rank = rows.shape.rank
     shape = tf.shape(rows, tf.int32) if rank is None else sizes_of(rows, rank)
     if rank != 2:
@@ -96,8 +87,8 @@ def _split_columns(
         # TFLite lacks a strided slice's gradient, and XLA a plain one's second derivative.
         coordinates = tf.split(by_column, [shape[-1] - wanted, wanted])[1]
     coordinates = with_shape(coordinates, [wanted, None])
-    if boxes.indices is not None:
-        return slots, coordinates, _per_slot(slots, boxes.indices)
+    if call.box_indices is not None:
+        return slots, coordinates, _per_slot(slots, call.box_indices)
 
     has_column = rank != 3 and same(shape[-1], wanted + 1)
     if has_column is True:

@@ -10,12 +10,12 @@ import tensorflow as tf
 Size: TypeAlias = int | tf.Tensor
 
 
-def sizes_of(tensor: tf.Tensor, rank: int) -> list[Size]:
-    """The tensor's dimensions: Python integers where they are known, else int32 scalars."""
+def sizes_of(tensor: tf.Tensor, rank: int, dtype: tf.DType = tf.int32) -> list[Size]:
+    """The tensor's dimensions: Python integers where they are known, else scalars of `dtype`."""
     known = tensor.shape.with_rank(rank).as_list()
     if None not in known:
         return list(known)
-    shape = tf.shape(tensor, tf.int32)
+    shape = tf.shape(tensor, dtype)
     return [shape[axis] if size is None else size for axis, size in enumerate(known)]
 
 

@@ -107,7 +107,7 @@ class Sweep(NamedTuple):
             return done + 1, _like(output, accumulator.add(output, targets, part, DISTINCT_BINS))
 
         output = accumulator.start(tf.broadcast_to(empty[:, None, None, None], [slots.size, *crop]))
-        # Counting boxes would not do: XLA drops a loop that runs from 0 to 1 in steps of over 1.
+        # The loop counts parts, not boxes: XLA drops a loop from 0 to 1 in steps of over 1.
         parts = (slots.num_boxes + size - 1) // size
         _, output = tf.while_loop(
             lambda done, _: done < parts, add_part, (tf.constant(0), output), parallel_iterations=1

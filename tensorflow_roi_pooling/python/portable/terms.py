@@ -122,7 +122,7 @@ class Terms(abc.ABC):
         return pair(self.bins_per_axis, like)
 
     def vanishes(self, derivative: Derivative) -> bool:
-        """Whether all its weights are 0. A sample is linear along each axis."""
+        """Whether the derivative is 0 everywhere. A sample is linear along each axis."""
         return any(len(fields) > 1 for fields in derivative)
 
     @abc.abstractmethod
@@ -172,7 +172,7 @@ def blend(
 
 
 class PatchTerms(Terms):
-    """The terms of `roi_pooling` and `ps_roi_pooling`.
+    """The terms of `Grid.CELLS`.
 
     A patch that hangs over the bin's edge repeats a cell, to which a mean gives weight 0.
     """
@@ -198,7 +198,7 @@ class PatchTerms(Terms):
 
 
 class SampleTerms(Terms):
-    """The terms of the align ops.
+    """The terms of `Grid.SAMPLES` and `Grid.ROTATED_SAMPLES`.
 
     An adaptive bin lists only the samples in or near the map, which bounds the work of a huge box.
     Beyond 2^24 samples float32 cannot tell neighbours apart, and one term stands for `stride`.
@@ -216,7 +216,7 @@ class SampleTerms(Terms):
             boxes["centre"] = tf.stop_gradient(regions.centre)
         if not self._adaptive:
             return
-        # Samples count from -1 to the map's size. This is that span along the box's own axes.
+        # Only samples from -1 to the map's size read it. Find that span along the box's own axes.
         middle, reach = (regions.map_size - 1.0) * 0.5, (regions.map_size + 1.0) * 0.5
         if regions.angle is not None:
             middle = _turn(middle - boxes["centre"], boxes["cos"], -boxes["sin"])

@@ -10,8 +10,9 @@ import tensorflow as tf
 resolve_name = pkgutil.resolve_name
 pkgutil.resolve_name = lambda name: resolve_name(f"{name}_moved")
 
-import tensorflow_roi_pooling as roi  # noqa: E402
-from tests.ops import scenes  # noqa: E402
+with pytest.warns(RuntimeWarning, match=r"cannot find tensorflow\.\S+ .* so a maximum finds"):
+    import tensorflow_roi_pooling as roi
+    from tests.ops import scenes
 
 assert "tensorflow_roi_pooling.python.export" not in sys.modules
 
