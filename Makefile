@@ -35,10 +35,11 @@ venv: $(VENV_STAMP) ## Install the dependencies into .venv
 
 # The editable install holds no native code of its own: it imports what `make build` writes.
 # Where Python may not write bytecode, every test process would compile TensorFlow's anew.
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml locks/dev.txt
 	test -x $(PYTHON) || python3 -m venv $(VENV)
-	$(PYTHON) -m pip install --quiet uv
+	$(PYTHON) -m pip install --quiet --constraint locks/dev.txt uv
 	TF_OP_KIT_PORTABLE=1 $(PYTHON) -m uv pip install --quiet --python $(PYTHON) --compile-bytecode \
+		--constraint locks/dev.txt --build-constraint locks/dev.txt \
 		--group dev --editable '.[examples,onnx]'
 	touch $@
 
@@ -87,4 +88,6 @@ wheel: venv ## Write an sdist, and a wheel for this machine's TensorFlow, to dis
 clean: ## Delete what was built, but not .venv
 	rm -rf build dist tensorflow_*/lib
 
-include $(wildcard make/*.mk)
+# The release and the locks read the lists of those before them.
+FIRST := make/toolchains.mk make/release.mk
+include $(FIRST) $(filter-out $(FIRST),$(wildcard make/*.mk))

@@ -1,15 +1,19 @@
 # The examples. Each writes under build/, and takes its options as ARGS=...
 
-.PHONY: demo demo-3d detector detector-export
+.PHONY: build-roi demo demo-3d detector detector-export
 
-demo: build ## Pool boxes from a photograph, draw them, and train through the op
+# They need neither template, and so spare the compiler two of the three bindings.
+build-roi: venv
+	$(PYTHON) -m tensorflow_op_kit build tensorflow_roi_pooling
+
+demo: build-roi ## Pool boxes from a photograph, draw them, and train through the op
 	$(PYTHON) -m examples.demo $(ARGS)
 
-demo-3d: build ## Crop boxes from a volume, and draw their slices
+demo-3d: build-roi ## Crop boxes from a volume, and draw their slices
 	$(PYTHON) -m examples.volume $(ARGS)
 
-detector: build ## Train the example detector; ARGS=--quick suits a CPU
+detector: build-roi ## Train the example detector; ARGS=--quick suits a CPU
 	$(PYTHON) -m examples.detector.train $(ARGS)
 
-detector-export: build ## Export the trained detector three ways and in int8, and compare their results
+detector-export: build-roi ## Export the trained detector three ways and in int8, and compare their results
 	$(PYTHON) -m examples.detector.deploy $(ARGS)

@@ -14,13 +14,17 @@ oldest-cuda_PACKAGES := $(call with_cuda,12.0)
 # Builds for libc++, and for aarch64 with the C++ library of manylinux_2_28, which is GCC 8's.
 clang_PACKAGES := clangxx=22 libcxx-devel=22 lld=22 sysroot_linux-64=2.28 \
 	sysroot_linux-aarch64=2.28 libstdcxx-devel_linux-aarch64=8 libgcc-devel_linux-aarch64=9
-arm-python_PACKAGES := python=3.11 libstdcxx
+ARM_PYTHON := 3.11
+arm-python_PACKAGES := python=$(ARM_PYTHON) libstdcxx
 arm-python_PLATFORM := linux-aarch64
 actionlint_PACKAGES := actionlint shellcheck
 
 # Builds with a toolchain that has CUDA. gold links a binding in 3 s, where the default takes 20.
 using = CXX='$(T)/$(1)/bin/x86_64-conda-linux-gnu-g++ -fuse-ld=gold' NVCC=$(T)/$(1)/bin/nvcc \
 	TF_OP_KIT_CUDA=1 DEBUG=0
+
+ARM_CXX := $(T)/clang/bin/clang++ --target=aarch64-conda-linux-gnu -fuse-ld=lld -Qunused-arguments
+ARM_SYSROOT := $(T)/clang/aarch64-conda-linux-gnu/sysroot
 
 # $CONDA is a folder, not a program: GitHub's runners set it to where they have installed conda.
 CONDA_PROGRAM = $(or $(shell command -v micromamba || command -v mamba || command -v conda), \
@@ -29,11 +33,19 @@ conda_create = CONDA_SUBDIR=$(or $($(1)_PLATFORM),linux-64) \
 	CONDA_ADD_PIP_AS_PYTHON_DEPENDENCY=false MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY=false \
 	$(CONDA_PROGRAM) create --quiet --yes --override-channels --channel conda-forge
 
-# conda's GCC would write its own directory into every library's search path, through its specs.
+# conda's compilers would write their own directory into every library's search path.
+gcc_FINISH = sed -i 's/%{!static:-rpath [^}]*}//' $(@D)/lib/gcc/*/*/specs
+oldest-cuda_FINISH = $(gcc_FINISH)
+# clang wants the start files beside the C++ library, and libgcc_s comes with the Arm Python.
+clang_FINISH = sed -i 's/-Wl,-rpath,.*/-fuse-ld=lld/' $(@D)/bin/*.cfg && \
+	cd $(@D)/lib/gcc/aarch64-conda-linux-gnu && \
+	cp 9.*/*.[ao] $(T)/arm-python/lib/libgcc_s.so* 8.*/ && rm -r 9.*
+$(T)/clang/.ready: | $(T)/arm-python/.ready
+
 $(TOOLCHAINS:%=$(T)/%/.ready): $(T)/%/.ready: locks/%.conda
 	rm -rf $(@D)
 	$(call conda_create,$*) --prefix $(@D) --file $<
-	find $(@D) -path '*/lib/gcc/*/specs' -exec sed -i 's/%{!static:-rpath [^}]*}//' {} +
+	$($*_FINISH)
 	touch $@
 
 test-oldest-cuda: $(T)/oldest-cuda/.ready ## Compile every CUDA file with the oldest supported nvcc

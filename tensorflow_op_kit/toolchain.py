@@ -120,6 +120,8 @@ class Toolchain:
             "-DNDEBUG",
             *(["-O0", "-g"] if self.debug else ["-O2"]),
             *_HOST_FLAGS,
+            # One source serves every release, and the older ones lack what the newer advise.
+            "-Wno-deprecated-declarations",
             *(f"-isystem{folder}" for folder in [*includes, *tensorflow.dependency_includes]),
             *([f"-idirafter{_LLVM_STAND_INS}"] if tensorflow.version.startswith("2.19.") else []),
         ]

@@ -1,5 +1,5 @@
-/* Hides every C++ symbol, including the template instances that the standard
-   library and TensorFlow mark visible. What is left is the extern "C" interface. */
+/* Hides every C++ symbol, including the template instances that the standard library and
+   TensorFlow mark visible, and the linker's own. What is left is the extern "C" interface. */
 {
-  local: _Z*; _init; _fini; _edata; _end; __bss_start;
+  local: _*;
 };

@@ -22,9 +22,9 @@
 TF_OP_KIT_EXPORT bool tf_op_kit_serves_gpu;
 #endif
 
-// TensorFlow's headers call these constructors, which the libstdc++ of
-// manylinux_2_28 does not export. This gives the binding its own.
-#ifdef __GLIBCXX__
+// TensorFlow's headers call these constructors of libstdc++ 9 and later, which
+// that of manylinux_2_28 does not export. This gives the binding its own.
+#if defined(_GLIBCXX_RELEASE) && _GLIBCXX_RELEASE >= 9
 template std::basic_ostringstream<char>::basic_ostringstream();
 template std::basic_stringstream<char>::basic_stringstream();
 #endif

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import re
 import sys
 from pathlib import Path
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings("error::tensorflow_op_kit.FallbackWarnin
 )
 def test_the_binding_is_bundled_and_nothing_was_compiled(device, library):
     assert (library.failure, library.binding, library.xla) == (None, "bundled", True)
-    assert library.cuda.startswith("12.")
+    assert library.cuda is None if platform.machine() == "aarch64" else library.cuda[:3] == "12."
     assert not Path(library.path).is_relative_to(ROOT)
     assert not Path(os.environ["TF_OP_KIT_CACHE_DIR"]).exists()
 
