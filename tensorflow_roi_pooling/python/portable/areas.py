@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.portable.arithmetic import divide, rounded
+from tensorflow_roi_pooling.python.portable.arithmetic import divide, rounded, times
 from tensorflow_roi_pooling.python.portable.boxes import Regions
 from tensorflow_roi_pooling.python.portable.table import Table
 from tensorflow_roi_pooling.python.portable.terms import (
@@ -38,7 +38,7 @@ class AreaTerms(Terms):
 
     def _add_grid(self, bins: Geometry) -> None:
         size = bins.pop("bin_size")
-        low = tf.minimum(rounded(bins.pop("start") + rounded(bins["bin"] * size)), _LARGEST)
+        low = tf.minimum(rounded(bins.pop("start") + rounded(times(bins["bin"], size))), _LARGEST)
         high = tf.minimum(low + size, _LARGEST)
         first = tf.maximum(tf.floor(low), -1.0)
         end = tf.minimum(tf.maximum(tf.math.ceil(high), tf.floor(low) + 1.0), bins["map_size"])

@@ -34,6 +34,14 @@ def rounded(x: tf.Tensor) -> tf.Tensor:
     return tf.minimum(x, tf.abs(x))
 
 
+def times(count: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`count * x` for whole numbers from 0 up, which may be a constant of nothing but zeros.
+
+    TFLite's converter would make that product a constant too, in which an unknown size is 0.
+    """
+    return tf.where(count > 0.0, tf.maximum(count, 1.0) * x, 0.0)
+
+
 def clip(x: tf.Tensor, highest: tf.Tensor) -> tf.Tensor:
     """Limits `x` to the range from 0 to `highest`."""
     return tf.minimum(tf.maximum(x, 0.0), highest)

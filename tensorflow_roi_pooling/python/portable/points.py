@@ -9,6 +9,7 @@ from tensorflow_roi_pooling.python.portable.arithmetic import (
     is_finite,
     round_half_away,
     rounded,
+    times,
 )
 from tensorflow_roi_pooling.python.portable.boxes import Regions
 from tensorflow_roi_pooling.python.portable.table import Table
@@ -33,7 +34,7 @@ class PointTerms(Terms):
         boxes, length = self.boxes, tf.stop_gradient(regions.length)
         step = divide(length, self._steps(length))
         start, size = boxes["start"], rounded(step * self._samples(length))
-        if not spec.aligns_corners:
+        if spec.sample_offset and not spec.aligns_corners:
             start = rounded(start + rounded(step * spec.sample_offset))
         end = start + rounded(size * self.bins_like(length))
         has_points = tf.reduce_all(is_finite(end) & (regions.map_size > 0.0), 0)
@@ -68,7 +69,7 @@ class PointTerms(Terms):
     def _cells(self, bins: Geometry, term: tf.Tensor, derivative: Derivative) -> Cells:
         spec, last = self.spec, bins["map_size"] - 1.0
         size = bins.get("sloped_step", bins["bin_size"]) if any(derivative) else bins["bin_size"]
-        place = rounded(bins["start"] + rounded(bins["bin"] * size))
+        place = rounded(bins["start"] + rounded(times(bins["bin"], size)))
         samples = self._samples(place)
         if max(spec.points_per_bin) > 1:
             place += divide(rounded(term * bins["bin_size"]), samples)

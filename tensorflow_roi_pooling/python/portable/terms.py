@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.portable.arithmetic import clip, divide, rounded
+from tensorflow_roi_pooling.python.portable.arithmetic import clip, divide, rounded, times
 from tensorflow_roi_pooling.python.portable.boxes import Regions
 from tensorflow_roi_pooling.python.portable.shapes import product
 from tensorflow_roi_pooling.python.portable.table import Table
@@ -184,7 +184,7 @@ class PatchTerms(Terms):
 
     def _add_grid(self, bins: Geometry) -> None:
         start, size = bins.pop("start"), bins.pop("bin_size")
-        first = clip(start + tf.floor(bins["bin"] * size), bins["map_size"])
+        first = clip(start + tf.floor(times(bins["bin"], size)), bins["map_size"])
         end = clip(start + tf.math.ceil(rounded(bins["bin"] + 1.0) * size), bins["map_size"])
         bins.update(first=first, end=end, count=tf.math.ceil((end - first) * 0.5))
 
@@ -225,7 +225,7 @@ class SampleTerms(Terms):
 
     def _add_grid(self, bins: Geometry) -> None:
         size = bins["bin_size"]
-        start = bins["start"] = rounded(bins["start"] + rounded(bins["bin"] * size))
+        start = bins["start"] = rounded(bins["start"] + rounded(times(bins["bin"], size)))
         if not self._adaptive:
             bins["count"] = tf.ones_like(size) * float(self.spec.sampling_ratio)
             return
