@@ -82,7 +82,7 @@ def _by_size(method: str, features: Mapping[Any, Any], channels_first: bool) -> 
     axes = (2, 3) if channels_first else (1, 2)
     known = [axis for axis in axes if all(shape[axis] is not None for shape in shapes.values())]
     if not known:
-        return list(maps.values())
+        return [maps[key] for key in _by_number(list(maps)) or maps]
     sizes = {key: [shape[axis] for axis in known] for key, shape in shapes.items()}
 
     order = sorted(maps, key=sizes.__getitem__, reverse=True)
