@@ -9,6 +9,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from tensorflow_roi_pooling.python import onnx_guard as _onnx_guard
 from tensorflow_roi_pooling.python.ops.api import (
     assign_levels,
     multilevel_roi_align,
@@ -60,6 +61,8 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return sorted({*globals(), *_LAZY_MODULES, *_EXPORTER_NAMES})
 
+
+_onnx_guard.install()
 
 # A .keras file finds the layers only if they are registered, so where Keras is loaded already,
 # load them too.
