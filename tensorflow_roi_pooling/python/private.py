@@ -28,6 +28,7 @@ NAMES = {
     # export_model imports the rest from this module.
     "Calibrator": "tensorflow.lite.python.optimize.calibrator:Calibrator",
     "mlir_quantize": "tensorflow.lite.python.convert:mlir_quantize",
+    "pack_tflite": "tensorflow.lite.tools.flatbuffer_utils:convert_object_to_bytearray",
     "TFLiteModel": "tensorflow.lite.python.schema_py_generated:ModelT",
     "TFLiteOperator": "tensorflow.lite.python.schema_py_generated:BuiltinOperator",
     "FunctionDef": "tensorflow.core.framework.function_pb2:FunctionDef",

@@ -1,4 +1,4 @@
-"""An export is loaded, and on request compared with the original, before it takes its place."""
+"""An export is run beside the original before it takes its place."""
 
 import re
 
@@ -92,4 +92,62 @@ def test_an_absent_runtime_is_reported_and_stops_a_check(model, tmp_path, monkey
     with pytest.raises(roi.ExportError, match="cannot be checked: absent_runtime is not installed"):
         roi.export_model(model, tmp_path / "out.tflite", check=INPUTS)
     roi.export_model(model, tmp_path / "out.tflite")
-    assert "Not loading the export: absent_runtime is not installed" in capsys.readouterr().err
+    assert "not compared with the original: absent_runtime is not" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("to", models.FORMATS)
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        (lambda x: x[:1], r"shape is \(1, 2\), and not \(2, 2\). The inputs were count \[2\], x"),
+        (lambda x: tf.tile(x[:1], [tf.maximum(tf.shape(x)[0], 2), 1]), r"and not \(1, 2\)"),
+        (lambda x: tf.sqrt(-x), "NaN in 2 of 2 elements where the original is not"),
+        (lambda x: tf.reshape(x, [1, 2]), r"runs on the inputs count \[2\], x \[2, 2\], but the"),
+    ],
+    ids=["shape at more", "shape at one", "nan", "failure"],
+)
+def test_without_a_check_inputs_are_made_up(to, wrong, words, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(replacements.Portable, "__call__", lambda _, node, x: [wrong(x[0])])
+    with pytest.raises(roi.ExportError, match=words):
+        roi.export_model(model, tmp_path / "out", to=to)
+    assert not list(tmp_path.iterdir())
+
+
+def test_calibration_samples_are_compared_too(tmp_path, monkeypatch):
+    models.save(tmp_path / "model", lambda x: {"y": time_two(x)}, {"x": tf.TensorSpec([None])})
+    monkeypatch.setattr(replacements.Portable, "__call__", lambda _, node, x: [x[0][:4]])
+    with pytest.raises(roi.ExportError, match=r"shape is \(4,\), and not \(5,\)"):
+        models.exported(tmp_path / "model", "tflite", representative_dataset={"x": np.ones(5)})
+
+
+@pytest.mark.parametrize(
+    ("function", "spec", "cause"),
+    [
+        (lambda x: tf.reshape(x, [7, 11]), tf.TensorSpec([None]), "requested shape has 77"),
+        (lambda x: tf.io.read_file(x), tf.TensorSpec([], tf.string), "cannot be made up"),
+    ],
+)
+def test_an_original_that_cannot_run_is_reported(function, spec, cause, tmp_path, capsys):
+    models.save(tmp_path / "model", lambda x: {"y": function(x)}, {"x": spec})
+    assert models.exported(tmp_path / "model", "savedmodel", verbose=False).exists()
+    expected = f"not compared .* serving_default cannot run on made-up inputs .*{cause}.*--check"
+    assert re.search(expected, capsys.readouterr().err)
+
+
+def test_made_up_inputs_suit_the_usual_signatures(tmp_path, capsys):
+    def serve(features, rows, boxes, images, size):
+        return {
+            "rows": roi.roi_align(features, rows, 2, sampling_ratio=1, validate_boxes=True),
+            "crops": roi.crop_and_resize(features, boxes, images, size),
+        }
+
+    specs = {
+        "features": tf.TensorSpec([None] * 4),
+        "rows": tf.TensorSpec([None, 5]),
+        "boxes": tf.TensorSpec([None, 4]),
+        "images": tf.TensorSpec([None], tf.int32),
+        "size": tf.TensorSpec([2], tf.int32),
+    }
+    models.save(tmp_path / "model", serve, specs)
+    models.exported(tmp_path / "model", "native")
+    assert "with the original on 4 samples" in capsys.readouterr().err

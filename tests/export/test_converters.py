@@ -1,5 +1,7 @@
 """What the converters would get wrong, or fail on, if they were given the model as it is."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -20,6 +22,121 @@ def test_an_onnx_output_may_have_the_name_of_an_input(tmp_path):
         "boxes_output": [3, 6],
         "same": [1, 2],
     }
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda x, boxes: roi.roi_align(x, boxes, 1, sampling_ratio=2), 31.5),
+        (lambda x, boxes: roi.roi_pooling(x, boxes, 1), 54),
+        (lambda x, boxes: roi.crop_and_resize(x, boxes[:, 1:] / 7, _images(boxes), 1), 36),
+    ],
+    ids=["align", "pooling", "crop"],
+)
+def test_tflite_with_one_bin_and_any_number_of_boxes(call, expected, tmp_path):
+    specs = models.specs_of(models.CASE_A, boxes=[None, 5])
+    models.save(tmp_path / "model", lambda features, boxes: {"y": call(features, boxes)}, specs)
+    run = models.load(models.exported(tmp_path / "model", "tflite"))
+    for count in (1, 3):
+        found = run(features=models.RAMP, boxes=models.CASE_A["boxes"].repeat(count, 0))
+        models.assert_same(found, {"y": np.full((count, 1, 1, 1), expected, np.float32)})
+
+
+def test_onnx_inputs_keep_their_capitals(tmp_path):
+    inputs = {"a": np.float32([5]), "B": np.float32([3])}
+    models.save(tmp_path / "model", lambda a, B: {"Y": a - B}, models.specs_of(inputs))
+    assert models.load(models.exported(tmp_path / "model", "onnx"))(**inputs)["Y"].tolist() == [2]
+
+
+def _images(boxes):
+    return tf.cast(boxes[:, 0], tf.int32)
+
+
+def test_a_product_that_the_tflite_converter_breaks_is_refused(tmp_path):
+    models.save(tmp_path / "model", lambda x: {"y": x * 0 + 1}, {"x": tf.TensorSpec([None, 5])})
+    try:
+        run = models.load(models.exported(tmp_path / "model", "tflite"))
+    except roi.ExportError as error:
+        assert "original" in str(error)
+    else:  # With a converter that has been mended.
+        assert run(x=np.ones((2, 5), np.float32))["y"].tolist() == [[1] * 5] * 2
+
+
+def test_onnx_with_no_boxes(tmp_path):
+    def serve(features, grouped, rows, size):
+        crops = roi.roi_align(features, grouped, 2, sampling_ratio=2)
+        return {
+            "crops": crops,
+            "flat": tf.reshape(crops, [tf.shape(crops)[0], tf.shape(crops)[1], -1]),
+            "sized": roi.crop_and_resize(features, rows[:, 1:], _images(rows), size),
+        }
+
+    inputs = {
+        "features": models.RAMP,
+        "grouped": np.zeros((1, 0, 4), np.float32),
+        "rows": np.zeros((0, 5), np.float32),
+        "size": np.int32([3, 2]),
+    }
+    specs = models.specs_of(inputs, grouped=[None, None, 4], rows=[None, 5])
+    models.save(tmp_path / "model", serve, specs)
+    found = models.load(models.exported(tmp_path / "model", "onnx"))(**inputs)
+    shapes = {"crops": (1, 0, 2, 2, 1), "flat": (1, 0, 4), "sized": (0, 3, 2, 1)}
+    assert {name: value.shape for name, value in found.items()} == shapes
+
+
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_a_suppression_gives_only_the_boxes_that_it_keeps(to, tmp_path):
+    def serve(boxes, scores):
+        kept = tf.image.non_max_suppression(boxes, scores, 5)
+        limits = {"max_output_size": 5, "iou_threshold": 0.5, "score_threshold": 0.0}
+        raw = functools.partial(
+            tf.raw_ops.NonMaxSuppressionV4, boxes=boxes, scores=scores, **limits
+        )
+        return {
+            "kept_boxes": tf.gather(boxes, kept),
+            "kept_scores": tf.image.non_max_suppression_with_scores(boxes, scores, 5)[1],
+            "trimmed": raw()[0],
+            "padded": raw(pad_to_max_output_size=True)[0],
+        }
+
+    inputs = {
+        "boxes": np.float32([[0, 0, 4, 4], [0, 0, 4, 4.1], [5, 5, 8, 8], [5, 5, 8, 8.1]] * 2),
+        "scores": np.linspace(0.9, 0.2, 8, dtype=np.float32),
+    }
+    models.save(tmp_path / "model", serve, models.specs_of(inputs, boxes=[None, 4], scores=[None]))
+    expected = {f"kept_{name}": value[[0, 2]] for name, value in inputs.items()}
+    expected |= {"trimmed": np.int32([0, 2]), "padded": np.int32([0, 2, 0, 0, 0])}
+    models.assert_same(models.load(models.exported(tmp_path / "model", to))(**inputs), expected)
+
+
+_LEVELS = {"P3": models.RAMP[:, ::2, ::2] + 100, "P2": models.RAMP}
+
+
+def _pool_dict(maps, boxes):
+    options = {"strides": [1, 2], "sampling_ratio": 2, "canonical_level": 0, "canonical_size": 4}
+    return {"crops": roi.multilevel_roi_align(maps, boxes, 2, **options)}
+
+
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_a_dict_of_unknown_sizes_goes_by_its_keys(to, tmp_path):
+    inputs = {**_LEVELS, "boxes": models.CASE_A["boxes"]}
+    specs = models.specs_of(inputs, P2=[1, None, None, 1], P3=[1, None, None, 1])
+    models.save(
+        tmp_path / "model", lambda P2, P3, boxes: _pool_dict({"P3": P3, "P2": P2}, boxes), specs
+    )
+    found = models.load(models.exported(tmp_path / "model", to))(**inputs)
+    np.testing.assert_allclose(found["crops"], models.CASE_A_RESULT)
+
+
+def test_a_model_that_puts_its_maps_in_the_wrong_order_is_refused(tmp_path):
+    def serve(features, boxes):
+        return _pool_dict({"coarse": features[:, ::2, ::2], "fine": features}, boxes)
+
+    models.save(
+        tmp_path / "model", serve, models.specs_of(models.CASE_A, features=[1, None, None, 1])
+    )
+    with pytest.raises(roi.ExportError, match=r"finest map to the coarsest.* as dicts"):
+        models.exported(tmp_path / "model", "tflite")
 
 
 def test_onnx_sums_at_repeated_indices(tmp_path):

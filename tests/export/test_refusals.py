@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.saved_model import loader_impl
@@ -56,7 +58,7 @@ def _edit_roi_node(folder, edit):
 def test_an_output_is_replaced_only_when_asked(to, model):
     before = _contents(model)
     target = models.exported(model, to)
-    marker = target / "old" if target.is_dir() else target
+    marker = target / "keras_metadata.pb" if target.is_dir() else target
     marker.write_text("old")
     _assert_refused(model, target, "exists. Pass --overwrite", to=to)
     models.exported(model, to, overwrite=True)
@@ -80,6 +82,53 @@ def test_overwriting_spares_a_folder_of_other_things(to, model, tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "thesis.txt").write_text("mine")
     _assert_refused(model, tmp_path / "notes", "will not be replaced", to=to, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("added", "named"),
+    [
+        ("checkpoints/ckpt-1.index", "checkpoints"),
+        ("variables/notes.txt", "variables/notes.txt"),
+        ("assets/labels.txt", "assets/labels.txt"),
+        ("assets.extra/warmup", "assets.extra/warmup"),
+    ],
+)
+def test_overwriting_spares_what_was_put_beside_a_model(added, named, model):
+    (model / "assets.extra").mkdir()
+    (model / "assets.extra" / "warmup").write_text("copied from the input")
+    models.exported(model, "savedmodel")
+    target = models.exported(model, "savedmodel", overwrite=True)
+    (target / added).parent.mkdir(exist_ok=True)
+    (target / added).write_text("mine")
+    _assert_refused(model, target, f"holds {named} beside its model", overwrite=True)
+
+
+def test_overwriting_replaces_a_models_own_assets(model, tmp_path):
+    (tmp_path / "labels[1].txt").write_text("zero")
+    module = tf.Module()
+    module.labels = tf.saved_model.Asset(tmp_path / "labels[1].txt")
+    tf.saved_model.save(module, str(target := tmp_path / "out"))
+    assert list((target / "assets").iterdir())
+    roi.export_model(model, target, overwrite=True)
+    assert not list((target / "assets").iterdir())
+
+
+@pytest.mark.parametrize("implementation", ["native", "portable"])
+def test_keras_s_own_export_to_onnx_gives_the_remedy(implementation, tmp_path):
+    pytest.importorskip("tf2onnx")
+    features, boxes = keras.Input((8, 8, 1)), keras.Input((3, 4))
+    layer = roi.layers.RoIAlign(2, sampling_ratio=1, implementation=implementation)
+    inputs, target = [models.RAMP, np.ones((1, 3, 4), np.float32)], tmp_path / "model.onnx"
+    plain, pooling = (
+        keras.Model([features, boxes], output)
+        for output in ([features + 1, boxes + 1], layer(features, boxes))
+    )
+    plain(inputs), pooling(inputs)
+    plain.export(str(target), format="onnx", verbose=False)
+    before = target.read_bytes()
+    with pytest.raises(ValueError, match=r"cannot convert the RoI op .*export_model"):
+        pooling.export(str(target), format="onnx", verbose=False)
+    assert target.read_bytes() == before
 
 
 @pytest.mark.parametrize("failing", ["write_bytes", "replace"])

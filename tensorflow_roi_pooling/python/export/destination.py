@@ -1,6 +1,7 @@
 """Puts an export in place whole or not at all, and never on top of its own input."""
 
 import contextlib
+import filecmp
 import os
 import signal
 import tempfile
@@ -19,14 +20,14 @@ def staged(source: Path, target: Path, is_folder: bool, overwrite: bool) -> Iter
         _check_apart(source, target)
     except RuntimeError as error:  # Before Python 3.13, `resolve` reports a loop of links so.
         raise OSError(error) from error
-    _check_replaceable(target, is_folder, overwrite)
+    _check_replaceable(source, target, is_folder, overwrite)
     target = target.resolve()
     # Beside the target, because only a rename within one file system is atomic.
     nearest = next(folder for folder in target.parents if folder.exists())
     with _unwinding_on_signals(), tempfile.TemporaryDirectory("", ".export-", nearest) as scratch:
         fresh, stale = Path(scratch, "fresh"), Path(scratch, "stale")
         yield fresh
-        _check_replaceable(target, is_folder, overwrite)  # A conversion can take minutes.
+        _check_replaceable(source, target, is_folder, overwrite)  # A conversion can take minutes.
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             if target.is_dir():
@@ -69,13 +70,28 @@ def _check_apart(source: Path, target: Path) -> None:
             raise ExportError(f"the output {target} overlaps the input {source}")
 
 
-def _check_replaceable(target: Path, is_folder: bool, overwrite: bool) -> None:
+def _check_replaceable(source: Path, target: Path, is_folder: bool, overwrite: bool) -> None:
     if not os.path.lexists(target):
         return
     if not overwrite:
         raise ExportError(f"{target} exists. Pass --overwrite, or overwrite=True, to replace it")
-    if not is_folder and not target.is_file():
-        raise ExportError(f"{target} is not a file, so it will not be replaced")
+    if not is_folder:
+        if not target.is_file():
+            raise ExportError(f"{target} is not a file, so it will not be replaced")
+        return
     is_empty = target.is_dir() and not any(target.iterdir())
-    if is_folder and not (is_empty or saved_model.is_saved_model(target)):
+    if not (is_empty or saved_model.is_saved_model(target)):
         raise ExportError(f"{target} is not a SavedModel, so it will not be replaced")
+    lost = {x for x in saved_model.list_strangers(target) if not _is_copy(target / x, source / x)}
+    if outermost := sorted(str(name) for name in lost if name.parent not in lost):
+        raise ExportError(
+            f"{target} holds {', '.join(outermost)} beside its model, so it will not be replaced. "
+            "Move them, or export to another folder"
+        )
+
+
+def _is_copy(path: Path, original: Path) -> bool:
+    """An export copies all of its input's files, so those are not lost."""
+    if path.is_dir():
+        return original.is_dir()
+    return path.is_file() and original.is_file() and filecmp.cmp(path, original, shallow=False)

@@ -1,6 +1,7 @@
 """The public function."""
 
 import dataclasses
+import functools
 import importlib.util
 import itertools
 import math
@@ -14,7 +15,7 @@ from typing import Any
 from tensorflow_roi_pooling.python.export import destination, int8, rewrite, samples, verification
 from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
 from tensorflow_roi_pooling.python.export.formats import Format, native, onnx, savedmodel, tflite
-from tensorflow_roi_pooling.python.export.samples import Samples
+from tensorflow_roi_pooling.python.export.samples import Sample, Samples
 from tensorflow_roi_pooling.python.export.saved_model import Model
 
 FORMATS: dict[str, Any] = {
@@ -24,6 +25,7 @@ FORMATS: dict[str, Any] = {
     "native": native.Native,
 }
 _SUFFIXES = {".tflite": "tflite", ".onnx": "onnx"}
+_COMPARED_CALIBRATION_SAMPLES = 8
 
 
 def export_model(
@@ -43,8 +45,8 @@ def export_model(
 ) -> None:
     """Writes a copy of a SavedModel that runs without this library, or a stock one that runs on it.
 
-    `source` is never changed. `target` appears whole or not at all, and only after it has loaded
-    in its own runtime, if that is installed.
+    `source` is never changed. `target` appears whole or not at all, and only after it has run
+    beside the original: on `check`, or else on made-up inputs and the first calibration samples.
 
     Args:
         source: The folder that `model.export()` or `tf.saved_model.save()` wrote.
@@ -95,25 +97,43 @@ def export_model(
             raise ExportError(f"the export cannot be checked: {hindrance}")
         if not form.is_folder or check is not None:
             model.choose_signatures(signature, form.holds_one_signature)
+        typical: list[Sample] = []
         if representative_dataset is not None:
             calibration = samples.read(representative_dataset, model, "representative_dataset")
+            typical += itertools.islice(calibration, _COMPARED_CALIBRATION_SAMPLES)
+        any_count = is_int8 and verification.selects_by_value(model)
 
         with destination.staged(source, target, form.is_folder, overwrite) as fresh:
-            if check is not None:
+
+            def verify(difference: verification.Difference) -> None:
+                if not hindrance:
+                    say("Loading the export")
+                    with blaming("the export does not load in its own runtime"):
+                        export = form.load(model, fresh)
+                    say(f"Comparing the export with the original on {len(expected)} samples")
+                    verification.compare(export, expected, difference)
+
+            if hindrance:
+                verification.report_unverified(hindrance)
+            elif check is None:
+                say("Running the original")
+                expected = verification.try_original(
+                    model, itertools.chain(typical, samples.make_up(model))
+                )
+            else:
                 say("Running the original")
                 expected = verification.run_original(model, samples.read(check, model, "check"))
             say("Replacing the RoI ops")
             form.write(model, fresh, say)
             if is_int8:
+                verify(verification.in_form)
                 say("Calibrating and quantising")
+                calibration = itertools.chain(typical, calibration)
                 fresh.write_bytes(int8.quantize(fresh.read_bytes(), calibration, model.signatures))
-            say(f"Not loading the export: {hindrance}" if hindrance else "Loading the export")
-            if not hindrance:
-                with blaming("the export does not load in its own runtime"):
-                    export = form.load(model, fresh)
-            if check is not None:
-                say("Comparing the export with the original")
-                verification.compare(export, expected, tolerance)
+            if check is None:
+                verify(functools.partial(verification.in_form, any_count=any_count))
+            else:
+                verify(functools.partial(verification.in_values, tolerance=tolerance))
     except OSError as error:
         raise ExportError(f"cannot export {source} to {target}: {error}") from error
 

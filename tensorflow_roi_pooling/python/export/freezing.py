@@ -26,14 +26,17 @@ def freeze(model: Model, folder: str) -> Frozen:
 
     if model.meta.HasField("object_graph_def"):
         wanted = {"return_initialized_tables": True, "return_tensors_to_rename": True}
-        found = tf_loader.from_saved_model(
-            folder, None, None, model.tags, [*model.signatures], **wanted
+        ((name, signature),) = model.signatures.items()
+        found = Frozen(
+            *tf_loader.from_saved_model(folder, None, None, model.tags, [name], **wanted)
         )
+        # tf2onnx takes the names of the placeholders, which TensorFlow has put in lower case.
+        found.names.update(zip(found.inputs, sorted(signature.inputs), strict=True))
     else:
         found = _freeze_session(model, folder)
     # tf2onnx consumes a loop's body when it converts the loop, and nested bodies share a scope.
-    graphs.unshare_functions(found[0])
-    return Frozen(*found)
+    graphs.unshare_functions(found.graph)
+    return found
 
 
 def _freeze_session(model: Model, folder: str) -> Frozen:

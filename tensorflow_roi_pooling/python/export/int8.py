@@ -3,14 +3,14 @@
 Eight bits cannot hold a coordinate, and nothing marks a tensor as one. So the graph is cut at its
 layers: the convolutions and dense products. A piece between them is quantised only if it is made of
 the ops that join layers. The rest stay in float: RoI ops, the decoding and suppression of boxes,
-and whatever comes after the last layer.
+and whatever comes after the last layer. So does a layer whose outputs become coordinates.
 """
 
 import collections
 import functools
 import itertools
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
 from tensorflow_roi_pooling.python.export.samples import Sample
 
-_LAYERS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
+_CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"}
+_LAYERS = {*_CONVOLUTIONS, "FULLY_CONNECTED"}
 _JOINTS = {
     *("ADD", "SUB", "MUL", "MEAN", "AVERAGE_POOL_2D", "MAX_POOL_2D", "BATCH_MATMUL"),
     *("RELU", "RELU6", "LEAKY_RELU", "PRELU", "HARD_SWISH", "GELU", "LOGISTIC", "TANH", "SOFTMAX"),
@@ -27,11 +28,85 @@ _JOINTS = {
     *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SHAPE"),
     *("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE"),
 }
-_FLOAT32 = 0  # In the schema's TensorType.
+_FLOAT32, _INDEX_TYPES = 0, (2, 4)  # In the schema's TensorType. The latter are int32 and int64.
+
+
+class _Op(NamedTuple):
+    """An operator, with those of its tensors that are computed and hold real numbers."""
+
+    number: int
+    kind: str
+    inputs: frozenset[int]
+    outputs: frozenset[int]
+    makes_indices: bool
+
+
+class _Graph:
+    """One subgraph of a model, as the flow of its real numbers, be they float or quantised."""
+
+    def __init__(self, model: Any, graph: Any) -> None:
+        self.tensors, self.proto, operators = graph.tensors, graph, graph.operators or ()
+        names = {code: x for x, code in vars(private.TFLiteOperator).items() if x.isupper()}
+        computed = {*graph.inputs, *(tensor for op in operators for tensor in op.outputs)}
+        reals = frozenset(
+            n for n in computed if self.tensors[n].type == _FLOAT32 or self.is_quantised(n)
+        )
+        self.ops: list[_Op] = []
+        self.makers, self.readers = collections.defaultdict(list), collections.defaultdict(list)
+        for number, each in enumerate(operators):
+            code, sides = model.operatorCodes[each.opcodeIndex], (each.inputs, each.outputs)
+            kind = names[max(code.builtinCode, code.deprecatedBuiltinCode)]
+            is_cast = kind == "CAST" and self.tensors[each.outputs[0]].type in _INDEX_TYPES
+            self.ops.append(op := _Op(number, kind, *map(reals.intersection, sides), is_cast))
+            for tensor in op.inputs:
+                self.readers[tensor].append(op)
+            for tensor in op.outputs:
+                self.makers[tensor].append(op)
+
+    def is_quantised(self, tensor: int) -> bool:
+        parameters = self.tensors[tensor].quantization
+        return parameters is not None and parameters.scale is not None
+
+    def placing_ops(self) -> set[_Op]:
+        """The ops that compute where samples lie: whatever leads to a cast of floats to indices.
+
+        The search ends with a layer that reads what a convolution has seen, which is features.
+        """
+        convolutions = [op for op in self.ops if op.kind in _CONVOLUTIONS]
+        seeing = _spread(convolutions, lambda op: _ops_of(self.readers, op.outputs))
+
+        def sources(op: _Op) -> Iterable[_Op]:
+            return () if op.kind in _LAYERS and op in seeing else _ops_of(self.makers, op.inputs)
+
+        return _spread((op for op in self.ops if op.makes_indices and op.inputs), sources)
+
+    def float_ops(self) -> set[_Op]:
+        """The ops that must not be quantised."""
+
+        def touching(tensors: Iterable[int]) -> list[_Op]:
+            ops = [*_ops_of(self.makers, tensors), *_ops_of(self.readers, tensors)]
+            return [op for op in ops if op.kind not in _LAYERS]
+
+        seeds = [op for op in self.ops if op.kind not in _LAYERS | _JOINTS]
+        seeds += touching(self.proto.outputs)
+        pieces = _spread(seeds, lambda op: touching(op.inputs | op.outputs))
+        return pieces | self.placing_ops()
 
 
 def quantize(flatbuffer: bytes, samples: Iterable[Sample], signatures: Collection[str]) -> bytes:
     """Inputs and outputs keep their dtypes."""
+    model = private.TFLiteModel.InitFromPackedBuf(_calibrate(flatbuffer, samples, signatures))
+    kept = [name for graph in model.subgraphs for name in _mark_floats(_Graph(model, graph))]
+    with blaming("the TFLite quantiser failed"):
+        quantised = bytes(private.mlir_quantize(private.pack_tflite(model), denylisted_nodes=kept))
+    model = private.TFLiteModel.InitFromPackedBuf(quantised)
+    for graph in model.subgraphs:
+        _check_placement(_Graph(model, graph))
+    return quantised
+
+
+def _calibrate(flatbuffer: bytes, samples: Iterable[Sample], signatures: Collection[str]) -> bytes:
+    """The model, with the range of each tensor."""
     calibrator, calibrated, unseen = private.Calibrator(flatbuffer), b"", set(signatures)
     # The calibrator takes its sizes from the first sample of a run, and keeps its ranges.
     for (signature, _), run in itertools.groupby(samples, _sizes):
@@ -43,55 +118,59 @@ def quantize(flatbuffer: bytes, samples: Iterable[Sample], signatures: Collectio
             f"representative_dataset has no sample for the signature {', '.join(sorted(unseen))}. "
             "Add some, or choose one signature"
         )
-    model = private.TFLiteModel.InitFromPackedBuf(calibrated)
-    names = {code: name for name, code in vars(private.TFLiteOperator).items() if name.isupper()}
-    kinds = [names[max(x.builtinCode, x.deprecatedBuiltinCode)] for x in model.operatorCodes]
-    kept = [name for graph in model.subgraphs for name in _float_nodes(graph, kinds)]
-    for graph in model.subgraphs:
-        _check_ranges(graph, set(kept))
-    with blaming("the TFLite quantiser failed"):
-        return bytes(private.mlir_quantize(calibrated, denylisted_nodes=kept))
-
-
-def _check_ranges(graph: Any, kept: Collection[str]) -> None:
-    """The quantiser crashes on an infinite range, and passes over a tensor that has none."""
-    computed = _computed_floats(graph)
-    for op in graph.operators:
-        if any(graph.tensors[tensor].name.decode() in kept for tensor in op.outputs):
-            continue
-        for tensor in (graph.tensors[n] for n in computed.intersection([*op.inputs, *op.outputs])):
-            seen = tensor.quantization
-            if seen is None or seen.min is None or not np.isfinite([seen.min, seen.max]).all():
-                raise ExportError(
-                    f"representative_dataset gives the tensor {tensor.name.decode()!r} no finite "
-                    "range. Its samples must reach every layer, with boxes and with finite values"
-                )
-
-
-def _computed_floats(graph: Any) -> set[int]:
-    computed = {*graph.inputs, *(tensor for op in graph.operators for tensor in op.outputs)}
-    return {tensor for tensor in computed if graph.tensors[tensor].type == _FLOAT32}
+    return calibrated
 
 
 def _sizes(sample: Sample) -> tuple[str, list[tuple[int, ...]]]:
     return sample.signature, [array.shape for array in sample.inputs.values()]
 
 
-def _float_nodes(graph: Any, kinds: list[str]) -> Iterator[str]:
-    """The nodes to leave alone, which the quantiser knows by the names of their outputs."""
-    floats = _computed_floats(graph)
-    between = [op for op in graph.operators if kinds[op.opcodeIndex] not in _LAYERS]
-    touching = collections.defaultdict(list)
-    for op in between:
-        for tensor in floats.intersection([*op.inputs, *op.outputs]):
-            touching[tensor].append(op)
+def _mark_floats(graph: _Graph) -> Iterator[str]:
+    """Takes the ranges from what must stay in float, and yields the names of those ops.
 
-    waiting = [op for op in between if kinds[op.opcodeIndex] not in _JOINTS]
-    waiting += [op for tensor in graph.outputs for op in touching.pop(tensor, ())]
-    seen = set()
+    The quantiser knows an op by the name of its outputs, but only if they all have the same plain
+    one. The converter's own names are lists of the nodes that it has fused.
+    """
+    floats = graph.float_ops()
+    ranged = {n for op in graph.ops if op not in floats for n in op.inputs | op.outputs}
+    for number, tensor in enumerate(graph.tensors):
+        seen = tensor.quantization
+        if number in ranged:
+            # The quantiser crashes on an infinite range, and passes over a tensor that has none.
+            if seen is None or seen.min is None or not np.isfinite([seen.min, seen.max]).all():
+                raise ExportError(
+                    f"representative_dataset gives the tensor {tensor.name.decode()!r} no finite "
+                    "range. Its samples must reach every layer, with boxes and with finite values"
+                )
+        elif seen is not None and seen.scale is None:
+            tensor.quantization = None
+    for op in floats:
+        for number in graph.proto.operators[op.number].outputs:
+            if number not in graph.proto.outputs:
+                graph.tensors[number].name = f"{op.kind.lower()}_{op.number}".encode()
+            yield graph.tensors[number].name.decode()
+
+
+def _check_placement(graph: _Graph) -> None:
+    for op in graph.placing_ops():
+        operator = graph.proto.operators[op.number]
+        for number in (*operator.inputs, *operator.outputs):
+            if number >= 0 and graph.is_quantised(number):
+                raise ExportError(
+                    f"the tensor {graph.tensors[number].name.decode()!r} says where samples lie, "
+                    "but it has been quantised. Export this model in float"
+                )
+
+
+def _ops_of(table: dict[int, list[_Op]], tensors: Iterable[int]) -> list[_Op]:
+    return [op for tensor in tensors for op in table[tensor]]
+
+
+def _spread(seeds: Iterable[_Op], neighbours: Callable[[_Op], Iterable[_Op]]) -> set[_Op]:
+    """The seeds, and all that steps to `neighbours` reach."""
+    waiting, reached = list(seeds), set()
     while waiting:
-        if (op := waiting.pop()) not in seen:
-            seen.add(op)
-            yield from (graph.tensors[tensor].name.decode() for tensor in op.outputs)
-            for tensor in [*op.inputs, *op.outputs]:
-                waiting += touching.pop(tensor, ())
+        if (op := waiting.pop()) not in reached:
+            reached.add(op)
+            waiting += neighbours(op)
+    return reached

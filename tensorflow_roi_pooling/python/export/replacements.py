@@ -34,10 +34,9 @@ def output_names(node: NodeDef) -> tuple[str, ...]:
 def input_dtypes(node: NodeDef) -> list[tf.DType]:
     if node.op in OWN_OPS:
         return calls.input_dtypes(node) if node.op in _PASSES else dtypes_of(node, "T")
-    return [
-        dtypes_of(node, arg.type_attr)[0] if arg.type_attr else tf.as_dtype(arg.type)
-        for arg in find_op_def(node.op).input_arg
-    ]
+    definition = find_op_def(node.op)
+    attributes = {**{each.name: each.default_value for each in definition.attr}, **node.attr}
+    return [tf.as_dtype(arg.type or attributes[arg.type_attr].type) for arg in definition.input_arg]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Turns the inputs that a user gives, for a check or for calibration, into calls of signatures."""
+"""Calls of signatures: from the inputs that a user gives, or with inputs that are made up."""
 
 import itertools
 import os
@@ -28,14 +28,65 @@ def read(given: Samples, model: Model, what: str) -> Iterator[Sample]:
 
     A file is read and the first sample is checked at once, so that a mistake costs no conversion.
     """
-    specs = {
-        name: {key: tf.TensorSpec(x.tensor_shape, x.dtype) for key, x in signature.inputs.items()}
-        for name, signature in model.signatures.items()
-    }
+    specs = _specs(model)
     samples = (call for item in _items(given, what) for call in _calls(item, specs, what))
     if (first := next(samples, None)) is None:
         raise ExportError(f"{what} holds no samples")
     return itertools.chain([first], samples)
+
+
+def make_up(model: Model) -> Iterator[Sample]:
+    """Inputs for each signature, with each unknown size at 1 and at more.
+
+    Nothing says which sizes must agree, or what the integers count. So this gives each combination
+    of sizes for the four kinds of axis, with integers of 0 and of 1, and the model rejects some.
+    A signature that takes a string gets none, since that could name a file to write.
+    """
+    random = np.random.default_rng(0)
+    for name, specs in _specs(model).items():
+        if any(x.dtype == tf.string or x.shape.rank is None for x in specs.values()):
+            continue
+        integers = (0, 1) if any(x.dtype.is_integer for x in specs.values()) else (0,)
+        combinations = itertools.product((1, 2), (1, 64), (1, 2), (1, 3))
+        fits = (tuple(_fill_shape(x, *sizes) for x in specs.values()) for sizes in combinations)
+        for shapes, integer in itertools.product(dict.fromkeys(fits), integers):
+            inputs = {
+                key: _make_up_array(random, shape, spec.dtype, integer)
+                for (key, spec), shape in zip(specs.items(), shapes, strict=True)
+            }
+            yield Sample(name, inputs)
+
+
+def _fill_shape(
+    spec: tf.TensorSpec, images: int, side: int, rows: int, columns: int
+) -> tuple[int, ...]:
+    """The first two sizes are for an input that may be a batch of images, and the others if not."""
+    first, other = (images, side) if spec.shape.rank >= 4 else (rows, columns)
+    sizes = enumerate(spec.shape.as_list())
+    return tuple((other if axis else first) if size is None else size for axis, size in sizes)
+
+
+def _make_up_array(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: tf.DType, integer: int
+) -> np.ndarray:
+    """Floats would pass as scales, and as boxes: rows ascend, and a matrix's start at image 0."""
+    if not dtype.is_floating:
+        return np.full(shape, integer or dtype.is_bool, dtype.as_numpy_dtype)
+    values = random.uniform(0.1, 1, shape)
+    if len(shape) in (2, 3):
+        values.sort()
+    if len(shape) == 2 and shape[1] > 4:
+        values[:, 0] = 0
+    return np.asarray(values, dtype.as_numpy_dtype)
+
+
+def _specs(model: Model) -> dict[str, Specs]:
+    return {
+        name: {
+            key: tf.TensorSpec(x.tensor_shape, x.dtype) for key, x in sorted(each.inputs.items())
+        }
+        for name, each in model.signatures.items()
+    }
 
 
 def _items(given: Samples, what: str) -> Iterable[Any]:

@@ -1,7 +1,9 @@
 """Reads a SavedModel's graphs, runs them, and writes changed ones beside its other files."""
 
 import contextlib
+import fnmatch
 import functools
+import glob
 import os
 import shutil
 import tempfile
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compat.v1 import MetaGraphDef, Session
+from tensorflow.compat.v1 import MetaGraphDef, NodeDef, Session
 
 from tensorflow_roi_pooling.python.export import graphs
 from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
@@ -25,6 +27,10 @@ Signatures = dict[str, Callable[[Arrays], Arrays]]
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _FINGERPRINT_FILE = "fingerprint.pb"
+_OTHER_FILES = (
+    *("variables", "variables/variables.index", "variables/variables.data-*-of-?????"),
+    *("assets", "debug", "debug/saved_model_debug_info.pb", "keras_metadata.pb"),
+)
 
 
 class Model:
@@ -52,6 +58,11 @@ class Model:
             if wanted not in self.signatures:
                 raise ExportError(f"the model has no signature {wanted!r}. Choose among {names}")
             self.signatures = {wanted: self.signatures[wanted]}
+
+    def needed_nodes(self) -> list[NodeDef]:
+        """The nodes on which the outputs of `signatures` depend."""
+        outputs = [x.name for each in self.signatures.values() for x in each.outputs.values()]
+        return list(graphs.needed_nodes(self.meta.graph_def, outputs))
 
     def write(self, target: Path) -> None:
         """Writes the graphs as they are now to a new folder, with the variables and assets."""
@@ -117,6 +128,20 @@ def list_contents(folder: Path) -> list[Path]:
     return [Path(parent, name) for parent, folders, files in walk for name in folders + files]
 
 
+def list_strangers(folder: Path) -> list[Path]:
+    """The paths in a SavedModel's folder, relative to it, that saving a model does not write."""
+    own = [*_GRAPH_FILES, _FINGERPRINT_FILE, *_OTHER_FILES]
+    with contextlib.suppress(OSError):  # A damaged model's assets cannot be told from other files.
+        for asset in _list_assets(parse_saved_model(str(folder))):
+            own += [glob.escape(asset), f"{glob.escape(asset)}/*"]
+    names = (path.relative_to(folder) for path in sorted(folder.rglob("*")))
+    return [name for name in names if not any(fnmatch.fnmatch(str(name), each) for each in own)]
+
+
+def _list_assets(proto: Any) -> list[str]:
+    return [f"assets/{x.filename}" for meta in proto.meta_graphs for x in meta.asset_file_def]
+
+
 def _read(folder: Path) -> Any:
     if not is_saved_model(folder):
         raise ExportError(
@@ -128,8 +153,7 @@ def _read(folder: Path) -> Any:
         if not model.meta_graphs:
             raise ValueError("it holds no graph")
         has_variables = any(meta.HasField("saver_def") for meta in model.meta_graphs)
-        assets = [f"assets/{x.filename}" for meta in model.meta_graphs for x in meta.asset_file_def]
-        for name in assets + ["variables/variables.index"] * has_variables:
+        for name in _list_assets(model) + ["variables/variables.index"] * has_variables:
             if not (folder / name).exists():
                 raise ValueError(f"{name} is missing")
     if has_variables:

@@ -21,6 +21,9 @@ from tensorflow_roi_pooling.python.portable.terms import FIRST_RANK, PatchTerms,
 from tensorflow_roi_pooling.python.portable.unrolled import MAX_TERMS, Unrolled, terms_per_bin
 from tensorflow_roi_pooling.python.portable.windows import Windows, plan_group
 
+BAD_BOX_VALUE = "value_of_a_bad_box"
+"""Names the constant NaN, which an export to a format without NaN changes."""
+
 _TERMS: dict[Grid, type[Terms]] = {
     Grid.CELLS: PatchTerms,
     Grid.POINTS: PointTerms,
@@ -108,7 +111,8 @@ class _PlacedCall:
         extents = (regions.start, regions.length) if spec.box_gradients else ()
 
         self.rows, self.regions = table.rows, regions
-        self.empty = tf.cast(tf.where(regions.bad, math.nan, 0.0), table.dtype)
+        nan = tf.constant(math.nan, name=BAD_BOX_VALUE)
+        self.empty = tf.cast(tf.where(regions.bad, nan, 0.0), table.dtype)
         self.linear = Linear(visit, table.num_rows, extents)
 
     def with_winners(self, winners: tf.Tensor) -> Linear:

@@ -37,6 +37,7 @@ class Onnx(Format):
             import tf2onnx  # noqa: F401
         rewrite.replace_ops(model.meta, replacements.ALL_OPS, self._compute)
         rewrite.replace_ops(model.meta, onnx_nodes.SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
+        rewrite.replace_ops(model.meta, ["UpperBound"], _upper_bound)
         has_old_loop = any(node.op == "LoopCond" for node in model.meta.graph_def.node)
         hint = _OLD_LOOP_HINT if has_old_loop else ""
         failure = blaming(f"tf2onnx failed{hint}", _MISSING_OP, f"ONNX has no such op{hint}")
@@ -70,6 +71,13 @@ class Onnx(Format):
         return replacements.Portable(xla=False, assertions=False)(node, inputs)
 
 
+def _upper_bound(node: NodeDef, inputs: calls.Tensors) -> calls.Tensors:
+    """`tf.searchsorted`, which finds the images of ragged boxes, and which tf2onnx lacks."""
+    splits, values = inputs
+    dtype = node.attr["out_type"].type if "out_type" in node.attr else tf.int32
+    return [tf.reduce_sum(tf.cast(splits[:, None] <= values[:, :, None], dtype), 2)]
+
+
 def _output_names(model: Model) -> dict[str, str]:
     """ONNX's name for each output, which may not be that of an input."""
     (signature,), names = model.signatures.values(), dict[str, str]()
@@ -97,18 +105,34 @@ def _convert(model: Model, frozen: freezing.Frozen) -> Any:
             output_names=frozen.outputs,
             initialized_tables=frozen.tables,
             tensors_to_rename=frozen.names | outputs,
-            custom_rewriter=[_keep_selects],
+            custom_rewriter=[_keep_meanings],
             custom_op_handlers={onnx_nodes.CARRIER_OP: (onnx_nodes.unpack, [])},
         )
-    return optimizer.optimize_graph(converted).make_model(f"signature {min(model.signatures)}")
+    optimized = optimizer.optimize_graph(converted, optimizers=_optimizers())
+    return optimized.make_model(f"signature {min(model.signatures)}")
 
 
-def _keep_selects(graph: Any, nodes: list[Any]) -> list[Any]:
-    """Stops tf2onnx from turning `tf.where` into products, where an unchosen NaN would spread."""
+def _optimizers() -> dict[str, Any]:
+    """tf2onnx's passes, less the two steps that write a Reshape which fails on an empty tensor."""
+    from tf2onnx import optimizer
+
+    class Transposes(optimizer.TransposeOptimizer):
+        def post_optimize_action(self) -> None:
+            """Would turn the transposes that move no element into reshapes."""
+
+    passes = {**optimizer._get_optimizers(), "optimize_transpose": Transposes}
+    del passes["reshape_optimizer"]
+    return passes
+
+
+def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Marks the nodes that tf2onnx would give another meaning than TensorFlow's."""
     from onnx import TensorProto
 
     floats = (TensorProto.FLOAT, TensorProto.DOUBLE)
     for node in nodes:
         if node.type in ("Select", "SelectV2") and graph.get_dtype(node.output[0]) in floats:
-            node.set_attr("handles_nan", True)
+            node.set_attr("handles_nan", True)  # Or it is a product, which spreads an unchosen NaN.
+        if node.type == "Reshape":
+            node.set_attr("allowzero", 1)  # Or a size of 0 stands for the input's own size.
     return nodes

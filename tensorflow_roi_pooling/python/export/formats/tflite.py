@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compat.v1 import MetaGraphDef
+from tensorflow.compat.v1 import MetaGraphDef, NodeDef
 
 from tensorflow_roi_pooling.python import portable
 from tensorflow_roi_pooling.python.export import graphs, replacements, rewrite
-from tensorflow_roi_pooling.python.export.calls import RoiNode
+from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors
 from tensorflow_roi_pooling.python.export.errors import blaming, refusal
 from tensorflow_roi_pooling.python.export.formats import Format, Say
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
+from tensorflow_roi_pooling.python.portable.extraction import BAD_BOX_VALUE
+from tensorflow_roi_pooling.python.private import find_op_def
 
+_SUPPRESSIONS = ("NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5")
 _LOOPS = ("While", "StatelessWhile", "LoopCond")
 _NO_LOOPS = "TFLite cannot quantise a model that has a loop"
 _MISSING_OP = r"'tf\.(\w+)' op is neither a custom op nor a flex op"
@@ -29,8 +32,7 @@ class TFLite(Format):
 
     def write(self, model: Model, target: Path, say: Say) -> None:
         # The model's other functions need not suit the converter.
-        outputs = [x.name for each in model.signatures.values() for x in each.outputs.values()]
-        needed = list(graphs.needed_nodes(model.meta.graph_def, outputs))
+        needed = model.needed_nodes()
         for node in needed:
             if node.op in replacements.OWN_OPS and tf.float64 in replacements.input_dtypes(node):
                 raise refusal(node, "TFLite has no float64 arithmetic")
@@ -48,6 +50,9 @@ class TFLite(Format):
 
         path = replacements.Portable(xla=False, assertions=False, on_loop=on_loop)
         rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
+        rewrite.replace_ops(model.meta, _SUPPRESSIONS, _suppress_and_trim)
+        if self.int8:
+            _treat_bad_boxes_as_padding(model.meta)
         # The converter drops only the redundant ones.
         graphs.bypass(model.meta.graph_def, "EnsureShape", "shape")
         _hide_serve_method(model.meta)
@@ -70,6 +75,27 @@ class TFLite(Format):
 
         runner_of = Interpreter(model_content=path.read_bytes()).get_signature_runner
         return {name: functools.partial(run, runner_of(name)) for name in model.signatures}
+
+
+def _suppress_and_trim(node: NodeDef, inputs: Tensors) -> Tensors:
+    """TFLite's suppressions always pad their results, and its converter leaves the padding on."""
+    names = [arg.name for arg in find_op_def(node.op).input_arg]
+    op = (
+        tf.raw_ops.NonMaxSuppressionV5
+        if "soft_nms_sigma" in names
+        else tf.raw_ops.NonMaxSuppressionV4
+    )
+    *results, count = op(**dict(zip(names, inputs, strict=True)), pad_to_max_output_size=True)
+    if not ("pad_to_max_output_size" in node.attr and node.attr["pad_to_max_output_size"].b):
+        results = [result[:count] for result in results]
+    return [*results, count][: len(replacements.output_names(node))]
+
+
+def _treat_bad_boxes_as_padding(meta: MetaGraphDef) -> None:
+    """int8 has no NaN: a layer would turn one into a plausible number."""
+    for node in graphs.all_nodes(meta.graph_def):
+        if node.op == "Const" and BAD_BOX_VALUE in node.name:
+            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(0.0))
 
 
 def _hide_serve_method(meta: MetaGraphDef) -> None:
