@@ -1,8 +1,7 @@
 """Turns a SavedModel that uses the native ops into one that runs without this library.
 
-`calls` and `stock` read nodes, and `rewrite` swaps each for a function from `replacements`. One of
-the `formats` writes the result, `verification` tries it on `samples`, and `destination` puts it in
-place.
+`rewrite` swaps each RoI node for a function from `replacements`. One of the `formats` writes the
+result, `verification` tries it on `samples`, and `destination` puts it in place.
 """
 
 from tensorflow_roi_pooling.python.export.errors import ExportError

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow.compat.v1 import GraphDef
 
 from tensorflow_roi_pooling.python.export import graphs
-from tensorflow_roi_pooling.python.export.calls import Tensors
+from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.export.saved_model import Model, open_session
 
 

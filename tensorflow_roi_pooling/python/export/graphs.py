@@ -1,7 +1,8 @@
 """Finding one's way in a GraphDef: its nodes, its functions and the shapes it records."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NameAttrList, NodeDef
@@ -9,6 +10,8 @@ from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NameAttrList, NodeDef
 from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 SHAPES = "_output_shapes"
+
+Tensors = Sequence[tf.Tensor]
 
 
 def nodes_of(body: GraphDef | FunctionDef) -> Iterable[NodeDef]:
@@ -18,6 +21,26 @@ def nodes_of(body: GraphDef | FunctionDef) -> Iterable[NodeDef]:
 def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
     """The nodes of the graph and of its functions, which hold all loops and branches."""
     return (node for body in (graph, *graph.library.function) for node in nodes_of(body))
+
+
+def attributes_of(node: NodeDef) -> dict[str, Any]:
+    """As `Operation.get_attr` gives them. A stock op gets back the defaults left unsaved."""
+    stock = find_op_def(node.op).attr if hasattr(tf.raw_ops, node.op) else ()
+    defaults = {x.name: x.default_value for x in stock if x.HasField("default_value")}
+    return {name: _value(x) for name, x in {**defaults, **node.attr}.items() if name[0] != "_"}
+
+
+def _value(attribute: Any) -> Any:
+    field = attribute.WhichOneof("value")
+    if field in ("list", None):
+        return [*attribute.list.f, *map(tf.as_dtype, attribute.list.type)]
+    return tf.as_dtype(attribute.type) if field == "type" else getattr(attribute, field)
+
+
+def stock_dtypes(node: NodeDef, side: str) -> list[tf.DType]:
+    """Of the "input_arg" or the "output_arg" of a stock op that has no lists among them."""
+    attributes, args = attributes_of(node), getattr(find_op_def(node.op), side)
+    return [tf.as_dtype(arg.type or attributes[arg.type_attr]) for arg in args]
 
 
 def called_functions(node: NodeDef) -> list[NameAttrList]:

@@ -14,9 +14,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.export import graphs
-from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors
+from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.methods import Grid
+from tensorflow_roi_pooling.python.ops import raw
 from tensorflow_roi_pooling.python.portable.boxes import Regions, place
 from tensorflow_roi_pooling.python.portable.extraction import needs_loop, shape_output
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
@@ -34,20 +36,22 @@ _MAX_POOLING_CORNER = 2.0**22  # ONNX Runtime turns corners into int32, unchecke
 _MAX_SAMPLES = 2.0**22  # It tabulates all the samples of a box, in 32 bytes each.
 
 
-def has_node(call: RoiNode) -> bool:
+def _has_node(call: RoiCall) -> bool:
     """ONNX's max mode is another function, and its geometry would be float64 for float64 maps."""
     spec = call.spec
     if spec.kind.position_sensitive or spec.kind.axes != 2 or call.maps[0].dtype == tf.float64:
         return False
     if spec.is_maximum:  # TensorRT lacks MaxRoiPool, so it serves only to avoid the loop.
-        return spec.kind.grid is Grid.CELLS and needs_loop(spec, call.maps, call.boxes)
+        return spec.kind.grid is Grid.CELLS and needs_loop(call)
     return spec.kind.grid is Grid.SAMPLES
 
 
-def extract(call: RoiNode) -> tf.Tensor:
-    """The forward pass, with one ONNX node for each map."""
-    spec = call.spec
-    _, regions = place(spec, call.maps, call.boxes)
+def extract(_: NodeDef, op: raw.RawOp, call: RoiCall) -> tf.Tensor | None:
+    """A forward pass with one ONNX node for each map, or None if no node means the same."""
+    if op.native is not raw.extract or not _has_node(call):
+        return None
+    spec, dtype = call.spec, call.maps[0].dtype
+    regions = place(call)[1]
     reads, is_nan = _triage(spec, regions)
     corners = tf.transpose(tf.gather(tf.concat([regions.near, regions.far], 0), [1, 0, 3, 2]))
     channels = sizes_of(call.maps[0], 4)[3]
@@ -67,9 +71,8 @@ def extract(call: RoiNode) -> tf.Tensor:
         position, last = tf.where(is_here, counted, position), counted[-1]
     position = regions.slots.trim(position)
     output = tf.transpose(tf.gather(tf.concat(crops, 0), position), [0, 2, 3, 1])
-    return shape_output(
-        spec.output_size, tf.cast(output, call.maps[0].dtype), call.boxes.coordinates
-    )
+    output = tf.cast(output, dtype) if dtype.is_floating else output
+    return shape_output(spec.output_size, output, call.boxes)
 
 
 def scatter(node: NodeDef, inputs: Tensors) -> Tensors:
@@ -129,7 +132,7 @@ def _node(spec: RoiSpec, planes: tf.Tensor, corners: tf.Tensor, images: tf.Tenso
     """Pools channels-first maps. Corners are in cells already."""
     if spec.kind.grid is Grid.CELLS:
         inputs = [planes, tf.concat([tf.cast(images[:, None], tf.float32), corners], 1)]
-        return _carry("MaxRoiPool", {"pooled_shape": [*spec[1:3]]}, inputs)
+        return _carry("MaxRoiPool", {"pooled_shape": spec.output_size}, inputs)
     attributes = {
         "mode": "avg",
         "output_height": spec.output_height,

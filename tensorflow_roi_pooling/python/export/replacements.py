@@ -1,4 +1,7 @@
-"""What a node computes: in stock ops, or for TensorFlow's crops also in this library's."""
+"""What a node computes: in stock ops, or for TensorFlow's crops also in this library's.
+
+Nodes are read from their protos alone, so that exporting needs no native library.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,37 +9,35 @@ from collections.abc import Callable
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
-from tensorflow_roi_pooling.python import portable
-from tensorflow_roi_pooling.python.export import calls, graphs, stock
-from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors, dtypes_of
-from tensorflow_roi_pooling.python.ops import raw
+from tensorflow_roi_pooling.python.call import RoiCall
+from tensorflow_roi_pooling.python.export import graphs, stock
+from tensorflow_roi_pooling.python.export.graphs import Tensors
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS
+from tensorflow_roi_pooling.python.ops.raw import RAW_OPS, RawOp
 from tensorflow_roi_pooling.python.private import find_op_def
 
-OWN_OPS = {
-    "TfRoiExtract": ("output",),
-    "TfRoiCrop": ("output",),
-    "TfRoiExtractWithWinners": ("output", "winners"),
-    "TfRoiSelect": ("output",),
-    "TfRoiFeatureGrad": ("grad_features",),
-    "TfRoiBoxGrad": ("grad_boxes",),
-    "KitTimeTwo": ("y",),
-    "KitZeroOut": ("y",),
-}
-"""This distribution's ops and their outputs. Each is one tensor, but the last may be a list."""
 
+def _zero_out(x: tf.Tensor) -> tf.Tensor:
+    flat = tf.reshape(x, [-1])
+    return tf.reshape(tf.concat([flat[:1], tf.zeros_like(flat[1:])], 0), tf.shape(x))
+
+
+_TEMPLATE_OPS = {"KitTimeTwo": lambda x: x + x, "KitZeroOut": _zero_out}
+"""Each takes one tensor of type T, and gives `y`."""
+
+OWN_OPS = (*RAW_OPS, *_TEMPLATE_OPS)
 ALL_OPS = (*OWN_OPS, *stock.CROP_OPS)
 
 
-def output_names(node: NodeDef) -> tuple[str, ...]:
-    return OWN_OPS.get(node.op) or tuple(arg.name for arg in find_op_def(node.op).output_arg)
-
-
-def input_dtypes(node: NodeDef) -> list[tf.DType]:
-    if node.op in OWN_OPS:
-        return calls.input_dtypes(node) if node.op in _PASSES else dtypes_of(node, "T")
-    definition = find_op_def(node.op)
-    attributes = {**{each.name: each.default_value for each in definition.attr}, **node.attr}
-    return [tf.as_dtype(arg.type or attributes[arg.type_attr].type) for arg in definition.input_arg]
+def describe(node: NodeDef) -> tuple[list[tf.DType], tuple[str, ...]]:
+    """The dtypes of a node's inputs, and the names of its outputs. The last may be a list."""
+    attributes = graphs.attributes_of(node)
+    if op := RAW_OPS.get(node.op):
+        return [dtype for _, dtype in op.input_roles(attributes)], op.outputs
+    if node.op in _TEMPLATE_OPS:
+        return [attributes["T"]], ("y",)
+    names = tuple(arg.name for arg in find_op_def(node.op).output_arg)
+    return graphs.stock_dtypes(node, "input_arg"), names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,90 +47,41 @@ class Portable:
     xla: bool
     assertions: bool
     """Without them bad boxes give NaN, as they do in XLA."""
-    on_loop: Callable[[RoiNode], None] = lambda call: None
-    """Is told of a call that needs the loop."""
+    intercept: Callable[[NodeDef, RawOp, RoiCall], tf.Tensor | None] = lambda *_: None
+    """May give a call's output in another way, or refuse the call with a ValueError."""
 
     def __call__(self, node: NodeDef, inputs: Tensors) -> Tensors:
+        if node.op in _TEMPLATE_OPS:
+            return [_TEMPLATE_OPS[node.op](*inputs)]
         if node.op in stock.CROP_OPS:
-            call = stock.read_call(node, inputs)
-            return stock.like_stock(node, _PASSES[call.op](self, call))
-        if node.op in _PASSES:
-            return _PASSES[node.op](self, calls.read_call(node, inputs))
-        (x,) = inputs
-        if node.op == "KitTimeTwo":
-            return [x + x]
-        flat = tf.reshape(x, [-1])
-        return [tf.reshape(tf.concat([flat[:1], tf.zeros_like(flat[1:])], 0), tf.shape(x))]
+            return stock.like_stock(node, self._run(node, *stock.read_call(node, inputs)))
+        return self._run(node, *_read_call(node, inputs))
 
-    def extraction(self, call: RoiNode) -> portable.Extraction:
-        if portable.needs_loop(call.spec, call.maps, call.boxes):
-            self.on_loop(call)
-        attributes = call.node.attr
-        validate = self.assertions and "validate_boxes" in attributes
-        validate = validate and attributes["validate_boxes"].b
-        return portable.Extraction(
-            call.spec, call.maps, call.boxes, validate, call.output_size, self.xla
-        )
+    def _run(self, node: NodeDef, op: RawOp, call: RoiCall) -> Tensors:
+        # The gradient to the maps takes their shapes from these zeros, and never computes them.
+        maps = call.maps or [
+            tf.ensure_shape(tf.zeros(shape, call.grad.dtype), graphs.output_shape(node, position))
+            for position, shape in enumerate(call.map_shapes)
+        ]
+        call = call._replace(maps=maps, validate_boxes=call.validate_boxes and self.assertions)
+        output = self.intercept(node, op, call)
+        return tf.nest.flatten(op.portable(call, self.xla) if output is None else output)
 
 
 def natively(node: NodeDef, inputs: Tensors) -> Tensors:
     """Computes a node of `stock.CROP_OPS` on the kernels."""
-    call = stock.read_call(node, inputs)
-    regions = raw.Regions.of(call.spec, call.boxes)
-    if call.op == "TfRoiCrop":
-        outputs = [regions.extract(call.maps, size=call.output_size)]
-    elif call.op == "TfRoiFeatureGrad":
-        outputs = regions.feature_grad(call.maps, call.rest[0], [])
-    else:
-        outputs = [regions.box_grad(call.maps, call.rest[0])]
-    return stock.like_stock(node, outputs)
+    op, call = stock.read_call(node, inputs)
+    return stock.like_stock(node, tf.nest.flatten(op.native(call)))
 
 
-def _extract(path: Portable, call: RoiNode) -> Tensors:
-    return [path.extraction(call).output()]
-
-
-def _extract_with_winners(path: Portable, call: RoiNode) -> Tensors:
-    output, winners = path.extraction(call).output_and_winners()
-    (dtype,) = dtypes_of(call.node, "Twinners") or [tf.int32]
-    return [output, tf.cast(winners, dtype)]
-
-
-def _linear(path: Portable, call: RoiNode, winners: Tensors) -> tf.Tensor:
-    extraction = path.extraction(call)
-    if not winners:
-        return extraction.output()
-    codes = tf.cast(winners[0], tf.int32)
-    if winners[0].dtype == tf.uint16:
-        codes = tf.where(tf.equal(codes, tf.uint16.max), -1, codes)
-    return extraction.select(codes)
-
-
-def _feature_grad(path: Portable, call: RoiNode) -> Tensors:
-    grad, *winners = call.rest
-    # The gradient of a linear map is the same everywhere. These zeros are never computed.
-    maps = [
-        tf.ensure_shape(tf.zeros(shape, grad.dtype), graphs.output_shape(call.node, position))
-        for position, shape in enumerate(call.maps)
-    ]
-    with tf.GradientTape() as tape:
-        tape.watch(maps)
-        output = _linear(path, call._replace(maps=maps), winners)
-    return list(tape.gradient(output, maps, grad))
-
-
-def _box_grad(path: Portable, call: RoiNode) -> Tensors:
-    with tf.GradientTape() as tape:
-        tape.watch(call.boxes.coordinates)
-        output = _linear(path, call._replace(spec=call.spec._replace(box_gradients=True)), [])
-    return [tf.convert_to_tensor(tape.gradient(output, call.boxes.coordinates, call.rest[0]))]
-
-
-_PASSES: dict[str, Callable[[Portable, RoiNode], Tensors]] = {
-    "TfRoiExtract": _extract,
-    "TfRoiCrop": _extract,
-    "TfRoiExtractWithWinners": _extract_with_winners,
-    "TfRoiSelect": lambda path, call: [_linear(path, call, call.rest)],
-    "TfRoiFeatureGrad": _feature_grad,
-    "TfRoiBoxGrad": _box_grad,
-}
+def _read_call(node: NodeDef, inputs: Tensors) -> tuple[RawOp, RoiCall]:
+    """Raises ValueError for a node that a later release of this library wrote."""
+    op, attributes = RAW_OPS[node.op], graphs.attributes_of(node)
+    unknown = [f"attribute {name}" for name in sorted(attributes.keys() - op.attribute_names)]
+    call = op.read(attributes, inputs)
+    for name, table in (("method", METHODS), ("box_format", BOX_FORMATS)):
+        if getattr(call.spec, name) not in table:
+            unknown.append(f"{name} {getattr(call.spec, name)}")
+    if unknown:
+        raise ValueError(f"its {unknown[0]} needs a later release of tensorflow_roi_pooling")
+    return op, call

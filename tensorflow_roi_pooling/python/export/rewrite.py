@@ -11,8 +11,8 @@ import tensorflow as tf
 from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NodeDef
 
 from tensorflow_roi_pooling.python.export import graphs, replacements
-from tensorflow_roi_pooling.python.export.calls import Tensors
 from tensorflow_roi_pooling.python.export.errors import refusal
+from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 Compute = Callable[[NodeDef, Tensors], Tensors]
@@ -51,7 +51,7 @@ def replace_ops(
         """Equal calls share one."""
         try:
             shapes = [graphs.input_shape(body, x) for x in node.input if not x.startswith("^")]
-            inputs = zip(shapes, replacements.input_dtypes(node), strict=True)
+            inputs = zip(shapes, replacements.describe(node)[0], strict=True)
             specs = tuple(tf.TensorSpec(shape, dtype) for shape, dtype in inputs)
             attributes = NodeDef(op=node.op, attr=node.attr).SerializeToString(deterministic=True)
             if (attributes, specs) not in traced:
@@ -97,7 +97,7 @@ def _add_function(
 
 def _rename_outputs(body: FunctionDef, node: NodeDef, count: int) -> None:
     """A function names a tensor after its op's output, and all those of a call are `output`."""
-    *singles, last = replacements.output_names(node)
+    _, (*singles, last) = replacements.describe(node)
     old = [
         *(f"{name}:0" for name in singles),
         *(f"{last}:{n}" for n in range(count - len(singles))),

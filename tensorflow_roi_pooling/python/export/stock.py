@@ -3,44 +3,48 @@
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.export import graphs
-from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors, dtypes_of
-from tensorflow_roi_pooling.python.private import find_op_def
-from tensorflow_roi_pooling.python.spec import Boxes, RoiSpec
+from tensorflow_roi_pooling.python.export.graphs import Tensors
+from tensorflow_roi_pooling.python.ops.raw import RAW_OPS, RawOp
+from tensorflow_roi_pooling.python.spec import RoiSpec
 
 CROP_OPS = {
-    "CropAndResize": "TfRoiCrop",
-    "CropAndResizeGradImage": "TfRoiFeatureGrad",
-    "CropAndResizeGradBoxes": "TfRoiBoxGrad",
+    "CropAndResize": (RAW_OPS["TfRoiCrop"], ("maps", "boxes", "box_indices", "output_size")),
+    "CropAndResizeGradImage": (
+        RAW_OPS["TfRoiFeatureGrad"],
+        ("grad", "boxes", "box_indices", "map_shapes"),
+    ),
+    "CropAndResizeGradBoxes": (RAW_OPS["TfRoiBoxGrad"], ("grad", "maps", "boxes", "box_indices")),
 }
-"""Each one's counterpart."""
+"""Each one's counterpart, and the field of `RoiCall` that each of its inputs fills."""
 
 
-def read_call(node: NodeDef, inputs: Tensors) -> RoiNode:
-    named = dict(zip((arg.name for arg in find_op_def(node.op).input_arg), inputs, strict=True))
-    is_forward = node.op == "CropAndResize"
-    size = (graphs.output_shape(node, 0) if is_forward else inputs[0].shape).with_rank(4)[1:3]
-    rest = [named["crop_size"]] * (not all(size)) if is_forward else [named["grads"]]
-    image = named["image" if "image" in named else "image_size"]
-    if "image" in named and not (is_forward and image.dtype == tf.uint8):
-        image = tf.cast(image, tf.float32)  # As TensorFlow's kernels do with each cell.
+def read_call(node: NodeDef, inputs: Tensors) -> tuple[RawOp, RoiCall]:
+    (op, roles), attributes = CROP_OPS[node.op], graphs.attributes_of(node)
+    fields = {"maps": [], **dict(zip(roles, inputs, strict=True))}
+    if "map_shapes" in roles:
+        fields["map_shapes"] = [fields["map_shapes"]]
+    else:
+        # TensorFlow's kernels cast each cell. Only our forward pass reads bytes as they are.
+        stays = fields["maps"].dtype == tf.uint8 and "grad" not in roles
+        fields["maps"] = [fields["maps"] if stays else tf.cast(fields["maps"], tf.float32)]
+    crops = fields["grad"].shape if "grad" in roles else graphs.output_shape(node, 0)
+    if all(size := crops.with_rank(4)[1:3]):
+        fields.pop("output_size", None)
     height, width = size if all(size) else (0, 0)
-    value = node.attr["extrapolation_value"].f if "extrapolation_value" in node.attr else 0.0
     spec = RoiSpec(
         "crop_and_resize",
         height,
         width,
         "yxyx",
         box_gradients=True,
-        nearest="method" in node.attr and node.attr["method"].s == b"nearest",
-        extrapolation_value=value,
+        nearest=attributes["method"] == b"nearest",
+        extrapolation_value=attributes.get("extrapolation_value", 0.0),
     )
-    return RoiNode(
-        CROP_OPS[node.op], node, spec, [image], Boxes(named["boxes"], named["box_ind"]), rest
-    )
+    return op, RoiCall(spec, **fields)
 
 
 def like_stock(node: NodeDef, outputs: Tensors) -> Tensors:
-    """The gradient to the image has the image's dtype, and the others are float32."""
-    is_to_image = node.op == "CropAndResizeGradImage"
-    return [tf.cast(outputs[0], dtypes_of(node, "T")[0] if is_to_image else tf.float32)]
+    """The gradient to the image has the image's dtype, and the other outputs are float32."""
+    return [tf.cast(outputs[0], graphs.stock_dtypes(node, "output_arg")[0])]

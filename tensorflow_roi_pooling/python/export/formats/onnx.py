@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
-from tensorflow_roi_pooling.python.export import calls, freezing, onnx_nodes, replacements, rewrite
+from tensorflow_roi_pooling.python.export import freezing, graphs, onnx_nodes, replacements, rewrite
 from tensorflow_roi_pooling.python.export.errors import blaming
 from tensorflow_roi_pooling.python.export.formats import Format, Say
+from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
 from tensorflow_roi_pooling.python.portable.sweep import DISTINCT_BINS
 
@@ -35,7 +36,10 @@ class Onnx(Format):
         ):
             import onnx
             import tf2onnx  # noqa: F401
-        rewrite.replace_ops(model.meta, replacements.ALL_OPS, self._compute)
+        path = replacements.Portable(xla=False, assertions=False)
+        if self.roi_nodes:
+            path = dataclasses.replace(path, intercept=onnx_nodes.extract)
+        rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
         rewrite.replace_ops(model.meta, onnx_nodes.SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
         rewrite.replace_ops(model.meta, ["UpperBound"], _upper_bound)
         has_old_loop = any(node.op == "LoopCond" for node in model.meta.graph_def.node)
@@ -63,18 +67,11 @@ class Onnx(Format):
 
         return dict.fromkeys(model.signatures, run)
 
-    def _compute(self, node: NodeDef, inputs: calls.Tensors) -> calls.Tensors:
-        if self.roi_nodes and node.op == "TfRoiExtract":
-            call = calls.read_call(node, inputs)
-            if onnx_nodes.has_node(call):
-                return [onnx_nodes.extract(call)]
-        return replacements.Portable(xla=False, assertions=False)(node, inputs)
 
-
-def _upper_bound(node: NodeDef, inputs: calls.Tensors) -> calls.Tensors:
+def _upper_bound(node: NodeDef, inputs: Tensors) -> Tensors:
     """`tf.searchsorted`, which finds the images of ragged boxes, and which tf2onnx lacks."""
     splits, values = inputs
-    dtype = node.attr["out_type"].type if "out_type" in node.attr else tf.int32
+    dtype = graphs.attributes_of(node)["out_type"]
     return [tf.reduce_sum(tf.cast(splits[:, None] <= values[:, :, None], dtype), 2)]
 
 

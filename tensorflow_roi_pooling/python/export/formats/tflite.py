@@ -9,11 +9,13 @@ import tensorflow as tf
 from tensorflow.compat.v1 import MetaGraphDef, NodeDef
 
 from tensorflow_roi_pooling.python import portable
+from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.export import graphs, replacements, rewrite
-from tensorflow_roi_pooling.python.export.calls import RoiNode, Tensors
 from tensorflow_roi_pooling.python.export.errors import blaming, refusal
 from tensorflow_roi_pooling.python.export.formats import Format, Say
+from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
+from tensorflow_roi_pooling.python.ops.raw import RawOp
 from tensorflow_roi_pooling.python.portable.extraction import BAD_BOX_VALUE
 from tensorflow_roi_pooling.python.private import find_op_def
 
@@ -34,7 +36,7 @@ class TFLite(Format):
         # The model's other functions need not suit the converter.
         needed = model.needed_nodes()
         for node in needed:
-            if node.op in replacements.OWN_OPS and tf.float64 in replacements.input_dtypes(node):
+            if node.op in replacements.OWN_OPS and tf.float64 in replacements.describe(node)[0]:
                 raise refusal(node, "TFLite has no float64 arithmetic")
             if node.op in _LOOPS and self.int8:
                 raise refusal(
@@ -43,12 +45,12 @@ class TFLite(Format):
                     'implementation="portable", give that op a positive sampling_ratio',
                 )
 
-        def on_loop(call: RoiNode) -> None:
-            if self.int8 and call.node in needed:
-                remedy = portable.loop_remedy(call.spec, call.maps)
-                raise refusal(call.node, f"{_NO_LOOPS}, and this call needs one. {remedy}")
+        def refuse_a_loop(node: NodeDef, _: RawOp, call: RoiCall) -> None:
+            if self.int8 and portable.needs_loop(call) and node in needed:
+                remedy = portable.loop_remedy(call)
+                raise ValueError(f"{_NO_LOOPS}, and this call needs one. {remedy}")
 
-        path = replacements.Portable(xla=False, assertions=False, on_loop=on_loop)
+        path = replacements.Portable(xla=False, assertions=False, intercept=refuse_a_loop)
         rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
         rewrite.replace_ops(model.meta, _SUPPRESSIONS, _suppress_and_trim)
         if self.int8:
@@ -86,9 +88,9 @@ def _suppress_and_trim(node: NodeDef, inputs: Tensors) -> Tensors:
         else tf.raw_ops.NonMaxSuppressionV4
     )
     *results, count = op(**dict(zip(names, inputs, strict=True)), pad_to_max_output_size=True)
-    if not ("pad_to_max_output_size" in node.attr and node.attr["pad_to_max_output_size"].b):
+    if not graphs.attributes_of(node).get("pad_to_max_output_size"):
         results = [result[:count] for result in results]
-    return [*results, count][: len(replacements.output_names(node))]
+    return [*results, count][: len(replacements.describe(node)[1])]
 
 
 def _treat_bad_boxes_as_padding(meta: MetaGraphDef) -> None:
