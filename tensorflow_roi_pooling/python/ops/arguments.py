@@ -58,7 +58,11 @@ def check(method: str, output_size: Any, keywords: dict[str, Any]) -> Settings:
     if not isinstance(sizes, tuple) or len(sizes) != kind.axes:
         expected = f"an integer or ({', '.join(kind.axis_names)})"
         raise TypeError(f"{method}: {kind.size_name} must be {expected}, got {output_size!r}")
-    plain = {name: tensors.to_plain(method, name, value) for name, value in keywords.items()}
+    plain = keywords | {
+        name: tensors.to_plain(method, name, value)
+        for name, value in keywords.items()
+        if type(value) not in tensors.PLAIN_TYPES
+    }
     return _with_inputs(_check_plain(method, *sizes, **plain), size, scale)
 
 

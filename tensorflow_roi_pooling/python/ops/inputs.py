@@ -38,7 +38,7 @@ def convert_maps(method: str, features: Sequence[Any], dtype: tf.DType | None) -
     """Returns the maps as tensors of one dtype that the kernels read. `dtype` is the output's."""
     maps = [_convert_map(method, value, dtype) for value in features]
     for other in maps[1:]:
-        if other.dtype != maps[0].dtype:
+        if other.dtype is not maps[0].dtype and other.dtype != maps[0].dtype:
             raise TypeError(
                 f"{method}: features must all have one dtype, "
                 f"got {maps[0].dtype.name} and {other.dtype.name}"

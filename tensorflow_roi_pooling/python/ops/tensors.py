@@ -22,7 +22,7 @@ def holds_tensor(value: Any) -> bool:
     """Whether `value` is a tensor, or a list or tuple with one in it."""
     if isinstance(value, (list, tuple)):
         return any(map(holds_tensor, value))
-    return not isinstance(value, (float, int)) and bool(tf.is_tensor(value))
+    return type(value) not in PLAIN_TYPES and bool(tf.is_tensor(value))
 
 
 def to_tensor(method: str, name: str, value: Any, list_dtype: tf.DType | None) -> tf.Tensor:
@@ -66,6 +66,8 @@ def to_plain(method: str, name: str, value: Any) -> Any:
     """Turns arrays, lists, shapes and known tensors into Python's own numbers and tuples."""
     if type(value) in PLAIN_TYPES:
         return value
+    if isinstance(value, (list, tuple)):
+        return tuple(to_plain(method, name, part) for part in value)
     if tf.is_tensor(value):
         if (known := value_if_known(method, name, value)) is None:
             raise TypeError(f"{method}: {name} must be known at trace time, got {value!r}")
@@ -73,7 +75,7 @@ def to_plain(method: str, name: str, value: Any) -> Any:
     elif isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping, Set)):
-        return tuple(to_plain(method, name, part) for part in itertools.islice(value, _MOST_PARTS))
+        return to_plain(method, name, list(itertools.islice(value, _MOST_PARTS)))
     value = tf.compat.dimension_value(value)  # An item of a shape, in TensorFlow 1.
     if not isinstance(value, Hashable):
         raise TypeError(f"{method}: {name} cannot be a {type(value).__name__}, got {value!r}")
