@@ -25,6 +25,7 @@ NAMES = {
     "dispatch": "tensorflow.python.util.dispatch:dispatch",
     "not_supported": "tensorflow.python.util.dispatch:OpDispatcher.NOT_SUPPORTED",
     "tf_export": "tensorflow.python.util.tf_export:tf_export",
+    "keras_state": "keras.src.backend.common.global_state:get_global_attribute",
     # export_model imports the rest from this module.
     "Calibrator": "tensorflow.lite.python.optimize.calibrator:Calibrator",
     "mlir_quantize": "tensorflow.lite.python.convert:mlir_quantize",
@@ -125,11 +126,12 @@ def anonymous_variable(like: tf.Tensor) -> tf.Tensor | None:
     return None
 
 
-def register_for_tf_keras(name: str, function: Callable[..., Any]) -> None:
-    """Lets `call_as_layer` take `function`, which files then store as `name`."""
+def register_for_tf_keras(name: str, function: Any, as_loaded: Any) -> None:
+    """Lets `call_as_layer` take `function`. Files store it as `name`, and then call `as_loaded`."""
     if _TF_KERAS:
         add_dispatch_list, _, _, tf_export = _TF_KERAS
         tf_export(name)(add_dispatch_list(function))
+        tf_export(name)(as_loaded)
 
 
 def call_as_layer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -139,6 +141,12 @@ def call_as_layer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     _, dispatch, not_supported, _ = _TF_KERAS
     outputs = dispatch(function, args, kwargs)
     return None if outputs is not_supported else outputs
+
+
+def keras_is_loading() -> bool:
+    """Whether the caller runs inside Keras 3's `load_model`."""
+    found = _find("files that feed the layers 16-bit boxes do not load", "keras_state")
+    return any(get("shared_objects/id_to_obj_map") is not None for get in found)
 
 
 def allow_lists_as_arguments(layer: Any) -> None:

@@ -22,7 +22,7 @@ def policy(request):
 
 
 class Family(keras.Model):
-    """All six layers, after the only weights."""
+    """The layers, after the only weights."""
 
     def __init__(self):
         super().__init__(autocast=False)
@@ -85,7 +85,7 @@ def test_mixed_precision_narrows_features_and_not_boxes(policy, device, tmp_path
 
 
 @pytest.mark.parametrize("policy", MIXED, indirect=True)
-def test_boxes_that_an_outer_layer_narrowed_get_a_warning(policy):
+def test_boxes_that_an_outer_layer_narrowed_are_refused(policy):
     class Outer(keras.layers.Layer):
         def __init__(self, **kwargs):
             super().__init__(**kwargs)
@@ -94,7 +94,7 @@ def test_boxes_that_an_outer_layer_narrowed_get_a_warning(policy):
         def call(self, features, boxes):
             return self.pool(features, boxes)
 
-    with pytest.warns(RuntimeWarning, match=f"got {policy.compute_dtype} boxes.*autocast=False"):
+    with pytest.raises(TypeError, match=f"boxes .* got {policy.compute_dtype}.*autocast=False"):
         Outer()(FAR_FEATURES, FAR_BOX)
     assert np.float32(Outer(autocast=False)(FAR_FEATURES, FAR_BOX)).item() == 1
 

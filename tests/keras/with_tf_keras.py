@@ -6,6 +6,7 @@ import tensorflow as tf
 import tf_keras
 
 import tensorflow_roi_pooling as roi
+from tests.keras import narrow_models
 from tests.keras.cases import CASES, OUTPUT_SIZE, check_family_outputs, make_inputs
 
 FEATURES, BOXES = make_inputs()
@@ -79,7 +80,15 @@ def crops():
             np.testing.assert_array_equal(actual, expected)
 
 
+def narrow_geometry():
+    with pytest.raises(TypeError, match="roi_align: boxes must have 32 bits"):
+        narrow_models.with_tf_keras()
+    with pytest.warns(RuntimeWarning, match="16-bit"):
+        narrow_models.check_stored("tf_keras", lambda path: tf_keras.models.load_model(str(path)))
+
+
 def main():
+    narrow_geometry()
     every_op()
     detector()
     ragged_boxes_and_errors()

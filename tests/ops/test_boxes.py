@@ -105,7 +105,7 @@ def test_gradient_to_a_variable(device):
     scene.check(output.numpy(), [grad.numpy()])
 
 
-@pytest.mark.parametrize("dtype", ["int16", "int32", "int64", "float16", "float64", "list"])
+@pytest.mark.parametrize("dtype", ["int16", "int32", "int64", "float64", "list"])
 def test_boxes_are_converted_to_float32(dtype):
     scene = scenes.make("align")
     scene = scene.replace(boxes=np.round(scene.boxes))

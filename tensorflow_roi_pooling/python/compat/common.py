@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import Checks, all_of, listed, same
-from tensorflow_roi_pooling.python.ops import tensors
+from tensorflow_roi_pooling.python.ops import precision, tensors
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
 
 
@@ -25,8 +25,13 @@ def as_tensor(
     return tensors.with_layout(op, name, tensor, layout)
 
 
-def grouped_boxes(op: str, boxes: Any) -> tf.Tensor:
-    """Boxes as TensorFlow's detectors hold them: equally many for each image."""
+def grouped_boxes(op: str, boxes: Any, takes_16_bits: bool) -> tf.Tensor:
+    """Boxes as TensorFlow's detectors hold them: equally many for each image.
+
+    An original that calls `tf.image.crop_and_resize` takes 16-bit arrays, but no such tensors.
+    """
+    if precision.is_16_bit(boxes) and (takes_16_bits or not tf.is_tensor(boxes)):
+        boxes = tf.cast(boxes, tf.float32)
     return as_tensor(op, "boxes", boxes, ("batch", "boxes_per_image", 4))
 
 

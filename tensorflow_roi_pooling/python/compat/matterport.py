@@ -32,5 +32,5 @@ def pyramid_roi_align(inputs: Sequence[Any], pool_shape: Any) -> tf.Tensor:
             f"{_METHOD}: inputs must be [boxes, image_meta, P2, P3, P4, P5], got {got}"
         )
     meta = tf.cast(tensors.to_tensor(_METHOD, "image_meta", inputs[1], tf.float32), tf.float32)
-    boxes = grouped_boxes(_METHOD, inputs[0])
+    boxes = grouped_boxes(_METHOD, inputs[0], takes_16_bits=False)
     return extract(_METHOD, inputs[2:6], boxes, pool_shape, image_meta=meta, dtype=tf.float32)

@@ -33,7 +33,7 @@ def multilevel_crop_and_resize(
     return extract(
         _METHOD,
         list(by_level.values()),
-        grouped_boxes(_METHOD, boxes),
+        grouped_boxes(_METHOD, boxes, takes_16_bits=True),
         output_size,
         strides=[2.0**level for level in by_level],
         sample_offset=sample_offset,

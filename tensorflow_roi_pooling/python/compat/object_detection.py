@@ -40,7 +40,7 @@ def multilevel_roi_align(
     return extract(
         _ALIGN,
         features,
-        grouped_boxes(_ALIGN, boxes),
+        grouped_boxes(_ALIGN, boxes, takes_16_bits=True),
         output_size,
         levels=box_levels,
         name=scope,
@@ -86,7 +86,8 @@ def multilevel_native_crop_and_resize(
     images: Sequence[Any], boxes: Any, box_levels: Any, crop_size: Any, scope: str | None = None
 ) -> tf.Tensor:
     """A bilinear `crop_and_resize` of each box on its own map, in float32."""
-    boxes, options = grouped_boxes(_CROP, boxes), {"box_gradients": True, "dtype": tf.float32}
+    boxes = grouped_boxes(_CROP, boxes, takes_16_bits=False)
+    options = {"box_gradients": True, "dtype": tf.float32}
     return extract(_CROP, images, boxes, crop_size, levels=box_levels, name=scope, **options)
 
 

@@ -1,7 +1,6 @@
 """What the RoI layers share: their keywords, their dtypes and their output shapes."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -12,7 +11,7 @@ from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.call import PER_BOX_FIELDS
 from tensorflow_roi_pooling.python.layers import symbolic
 from tensorflow_roi_pooling.python.methods import METHODS
-from tensorflow_roi_pooling.python.ops import arguments, pyramid, scaling, tensors
+from tensorflow_roi_pooling.python.ops import arguments, precision, pyramid, scaling, tensors
 
 # The arguments of a function that go to its layer's call, or that every Keras layer has.
 _NOT_STORED = ("features", "image", "boxes", *PER_BOX_FIELDS, "name", "dtype")
@@ -44,11 +43,13 @@ class RoILayer(keras.layers.Layer):
             for keyword, parameter in inspect.signature(type(self)._function).parameters.items()
             if keyword not in _NOT_STORED
         }
+        # Files from before release 0.3 lack this key, and may feed their layers 16-bit geometry.
+        takes_16_bits = kwargs.pop("takes_16_bits", private.keras_is_loading())
         super().__init__(name=name or _unique_name(method), **kwargs)
         self.autocast = False  # Keras would narrow the boxes along with the features.
         private.allow_lists_as_arguments(self)  # Boxes may be nested lists.
 
-        self._keyword_names = tuple(keywords)
+        self._keyword_names, self._takes_16_bits = tuple(keywords), takes_16_bits
         for keyword, value in keywords.items():
             setattr(self, keyword, value)
         keywords.pop("image_size", None)
@@ -86,35 +87,23 @@ class RoILayer(keras.layers.Layer):
         return tf.nest.map_structure(lambda output: output.shape, outputs)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._keywords()}
+        return {**super().get_config(), **self._keywords(), "takes_16_bits": self._takes_16_bits}
 
     def _keywords(self) -> dict[str, Any]:
         return {keyword: getattr(self, keyword) for keyword in self._keyword_names}
 
     def _extract(self, features: Any, boxes: Any, **overrides: Any) -> Any:
-        self._warn_if_narrowed(boxes)
         if "dtype" not in overrides:
             features = tf.nest.map_structure(self._to_compute_dtype, features)
         given = {name: value for name, value in overrides.items() if value is not None}
-        return type(self)._function(features, boxes, **self._keywords() | given)
+        given["boxes"] = boxes
+        given = precision.widened(given) if self._takes_16_bits else given
+        return type(self)._function(features, **self._keywords() | given)
 
     def _to_compute_dtype(self, value: Any) -> Any:
         if tf.is_tensor(value) and tf.as_dtype(value.dtype).is_floating:
             return tf.cast(value, self.compute_dtype)
         return value
-
-    def _warn_if_narrowed(self, boxes: Any) -> None:
-        for part in tf.nest.flatten(boxes.get("boxes") if isinstance(boxes, Mapping) else boxes):
-            if tf.is_tensor(part) and part.dtype in (tf.float16, tf.bfloat16):
-                warnings.warn(
-                    f"{type(self).__name__} got {part.dtype.name} boxes, which have already lost "
-                    "precision. Under mixed precision Keras narrows every float input of a layer "
-                    "or subclassed model: give autocast=False to those that pass boxes on, and "
-                    "dtype='float32' to those that compute them.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-                return
 
 
 def _for_config(method: str, keyword: str, value: Any) -> Any:

@@ -10,6 +10,7 @@ from tensorflow_roi_pooling.python import rules
 from tensorflow_roi_pooling.python.call import PER_BOX_FIELDS, RoiCall
 from tensorflow_roi_pooling.python.checks import AnySize, Checks, describe, dims, same
 from tensorflow_roi_pooling.python.methods import METHODS, Grid
+from tensorflow_roi_pooling.python.ops import precision
 from tensorflow_roi_pooling.python.ops.tensors import FLOAT_DTYPES, is_real, to_tensor, with_layout
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
@@ -127,6 +128,7 @@ def _to_coordinates(method: str, boxes: Any) -> tf.Tensor:
     tensor = to_tensor(method, "boxes", boxes, tf.float32)
     if tensor.dtype is tf.float32:
         return tensor
+    precision.refuse_16_bits(method, "boxes", tensor)
     if not is_real(tensor.dtype):
         raise TypeError(f"{method}: boxes must hold floats or integers, got {tensor.dtype.name}")
     return tf.cast(tensor, tf.float32)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.checks import Checks, dims
 from tensorflow_roi_pooling.python.methods import Layout, corner_format
-from tensorflow_roi_pooling.python.ops import arguments, tensors
+from tensorflow_roi_pooling.python.ops import arguments, precision, tensors
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
@@ -60,6 +60,7 @@ def _to_float32(method: str, name: str, value: Any, expected: str) -> tf.Tensor:
     if isinstance(value, (list, tuple)) and tensors.holds_tensor(value):
         value = [_to_float32(method, name, part, expected) for part in value]
     tensor = tensors.to_tensor(method, name, value, None)
+    precision.refuse_16_bits(method, name, tensor)
     if not tensors.is_real(tensor.dtype):
         raise ValueError(f"{method}: {expected}, got {value!r}")
     return tf.cast(tensor, tf.float32)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import describe
+from tensorflow_roi_pooling.python.ops import precision
 
 FLOAT_DTYPES = (tf.float32, tf.float16, tf.bfloat16, tf.float64)
 PLAIN_TYPES = frozenset((bool, int, float, str, type(None), tf.DType))
@@ -68,6 +69,7 @@ def to_plain(method: str, name: str, value: Any) -> Any:
         return value
     if isinstance(value, (list, tuple)):
         return tuple(to_plain(method, name, part) for part in value)
+    precision.refuse_16_bits(method, name, value)
     if tf.is_tensor(value):
         if (known := value_if_known(method, name, value)) is None:
             raise TypeError(f"{method}: {name} must be known at trace time, got {value!r}")
