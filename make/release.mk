@@ -49,7 +49,10 @@ release_of = $(filter 2.%,$(subst -, ,$(1)))
 distribution_of = $(firstword $(subst -2., ,$(notdir $(1))))
 lock_of = locks/$(call machine_of,$(1))-$(call release_of,$(1)).txt
 
-wheel_for = $(DIST)/*-py3-none-manylinux_2_28_$(1).whl
+# auditwheel takes no other machine's tag, so it finds Arm's: at most 2_28, as the sysroot is.
+x86_64_TAG := manylinux_2_28_x86_64
+aarch64_TAG := auto
+wheel_for = $(DIST)/*-py3-none-manylinux*_$(1).whl
 UV = $(abspath $(PYTHON)) -m uv --quiet
 
 WHEELS := release-x86_64 release-aarch64
@@ -70,7 +73,7 @@ $(WHEELS): release-%: venv
 	TF_OP_KIT_PREBUILT=$(R)/$*/stage _PYTHON_HOST_PLATFORM=linux-$* \
 		$(PYTHON) -m build --quiet --no-isolation --outdir $(R)/$*/unchecked
 	PATH="$(abspath $(dir $(PYTHON))):$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir $(DIST) \
-		--plat manylinux_2_28_$* --only-plat --exclude 'libtensorflow_*.so.2' $(R)/$*/unchecked/*.whl
+		--plat $($*_TAG) --only-plat --exclude 'libtensorflow_*.so.2' $(R)/$*/unchecked/*.whl
 	test "$$(wc -c < "$$(ls $(call wheel_for,$*))")" -lt $(MAX_WHEEL_BYTES)
 
 # The kit takes clang from the PATH for a TensorFlow that is built with libc++.
