@@ -26,7 +26,7 @@ CXX_FILES = $(shell find tensorflow_* $(wildcard tests benchmarks examples) -typ
 
 .DEFAULT_GOAL := build
 .PHONY: help venv build core test test-gpu test-huge test-slow lint format wheel clean
-.PHONY: test-gpu-sanitize test-gpu-memcheck test-gpu-racecheck
+.PHONY: test-from-source test-gpu-sanitize test-gpu-memcheck test-gpu-racecheck
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -69,6 +69,10 @@ test-huge: build ## Run the tests with over 2^31 elements; PYTEST_ARGS=--gpu for
 
 test-slow: build ## Run the tests that are too long for `make test`
 	$(PYTHON) -m pytest $(PYTEST_WORKERS) -m slow $(PYTEST_ARGS)
+
+test-from-source: venv ## Of those, try the README's `pip install .` and a generated project
+	$(PYTHON) -m pytest -m slow -k 'from_a_directory or a_new_project' \
+		tests/packaging/test_install.py tests/kit/test_new.py $(PYTEST_ARGS)
 
 lint: venv ## Check formatting, lint and types
 	$(PYTHON) -m ruff check .

@@ -12,9 +12,13 @@ env:
   TIDY: 1  # A standard runner has 14 GB of disk, which all the TensorFlows together exceed.
 
 jobs:
+  slow:
+    uses: ./.github/workflows/slow.yml
+
   build:
+    needs: slow
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up
@@ -31,7 +35,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        distribution: [tensorflow, tensorflow-cpu]
+        choice:
+          - MACHINES=x86_64 DISTRIBUTIONS=tensorflow
+          - MACHINES=x86_64 DISTRIBUTIONS=tensorflow-cpu
+          - MACHINES=aarch64
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up
@@ -39,4 +46,4 @@ jobs:
         with:
           name: dist
           path: dist/
-      - run: make test-matrix DISTRIBUTIONS=${{ matrix.distribution }}
+      - run: make test-matrix ${{ matrix.choice }}

@@ -5,7 +5,6 @@ import json
 import socket
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tests.distribute import replicas
@@ -48,7 +47,6 @@ def test_mirrored_strategy_on_two_logical_devices(device, tmp_path):
     check(tmp_path / "gradients.npz")
 
 
-@pytest.mark.slow
 def test_multi_worker_mirrored_strategy_on_two_processes(tmp_path):
     cluster = {"worker": free_addresses(2)}
     paths = [tmp_path / f"worker_{index}.npz" for index in range(2)]

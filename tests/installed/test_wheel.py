@@ -17,8 +17,9 @@ import tensorflow_zero_out
 from tensorflow_op_kit import commands
 from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_roi_pooling.python.library import LIBRARY
+from tensorflow_roi_pooling.python.self_test import SELF_TEST
 from tests.ops import scenes
-from tests.support import conformance
+from tests.support import conformance, crop_oracle
 from tests.support.running import ROOT, run, staged, with_gradient
 
 pytestmark = pytest.mark.filterwarnings("error::tensorflow_op_kit.FallbackWarning")
@@ -49,6 +50,25 @@ def test_against_the_oracle(device, variant, dtype, channels):
 def test_against_the_oracle_under_xla(device, variant, dtype):
     scene = scenes.make(variant, dtype, channels=37)
     scene.check(*scene.run(device, "xla", implementation="native"))
+
+
+@pytest.mark.parametrize("mode", ["eager", "xla"])
+@pytest.mark.parametrize(("op", "rank"), [(crop_oracle.CROP, 2), (crop_oracle.CROP_3D, 3)])
+def test_the_crops_against_the_oracle(device, mode, op, rank):
+    random, size = np.random.default_rng(0), (4, 3, 5)[:rank]
+    image = random.standard_normal((2, *(5, 9, 7)[:rank], 37), np.float32)
+    boxes = random.uniform(-0.2, 1.2, (16, 2 * rank)).astype(np.float32)
+    indices = random.integers(2, size=16, dtype=np.int32)
+    upstream = random.standard_normal((16, *size, 37), np.float32)
+
+    def crop(sources, indices):
+        return getattr(roi, op)(*sources, indices, size, implementation="native")
+
+    actual = run(device, mode, with_gradient(crop), upstream, [image, boxes], indices)
+    expected = crop_oracle.evaluate(op, [image], np.column_stack([indices, boxes]), upstream, size)
+    wanted = (expected.output, expected.grad_maps[0], expected.grad_boxes[:, 1:])
+    for one, other in zip(tf.nest.flatten(actual), wanted, strict=True):
+        scenes.assert_close(one, other)
 
 
 def test_a_saved_graph_compiles_to_the_native_kernels(device, tmp_path):
@@ -103,4 +123,4 @@ def test_doctor_runs_every_op_eagerly_and_under_xla(device, monkeypatch, capsys)
     code = commands.main(packages)
     report = capsys.readouterr()
     assert code == 0, report.err
-    assert report.out.count(f"{device[1:]} eager ok, XLA ok") == 8
+    assert report.out.count(f"{device[1:]} eager ok, XLA ok") == len(SELF_TEST.examples) + 2 >= 8

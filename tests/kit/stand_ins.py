@@ -66,11 +66,13 @@ def compiles(directory):
 
 
 def nvcc(directory, version="12.9", architectures="50 60 80 90 120"):
-    """Answers the questions that configuring asks of nvcc."""
+    """Answers the questions that configuring asks of nvcc, and compiles nothing."""
     script = f"""#!/bin/sh
 case $1 in
   --version) echo "Cuda compilation tools, release {version}, V{version}.86";;
   --list-gpu-arch) printf 'compute_%s\\n' {architectures};;
+  --dryrun) echo '"-L{directory}"' >&2;;
+  *) echo "unsupported GNU version"; exit 1;;
 esac
 """
     return str(write(directory / "nvcc", script))

@@ -9,6 +9,7 @@ import pytest
 
 from tensorflow_op_kit import BuildError
 from tensorflow_op_kit.builder import Builder, can_build_xla, default_jobs
+from tensorflow_op_kit.ccache import Ccache
 from tensorflow_op_kit.compilers import Cuda, find_cxx
 from tensorflow_op_kit.toolchain import Toolchain
 from tests.kit import stand_ins
@@ -18,6 +19,7 @@ from tests.kit import stand_ins
 class Project:
     root: object
     capsys: object
+    ccache: object = None
 
     def __post_init__(self):
         self.package = stand_ins.package(self.root)
@@ -26,7 +28,8 @@ class Project:
 
     def build(self, output=None, add=False, **options):
         """Returns what was done, such as "compile answer.cc"."""
-        builder = Builder(Toolchain(find_cxx(), **options), self.root / "objects", jobs=2)
+        toolchain = Toolchain(find_cxx(), **options)
+        builder = Builder(toolchain, self.root / "objects", jobs=2, ccache=self.ccache)
         self.outputs = builder.build([self.package], [self.tensorflow], output, add=add)
         return [line.removeprefix("tiny: ") for line in self.capsys.readouterr().err.splitlines()]
 
@@ -52,6 +55,36 @@ def test_only_what_changed_is_rebuilt(project):
     assert project.build() == []
     (project.core / "answer.h").write_text("constexpr int kAnswer = 43;\n")
     assert project.build() == ["compile answer.cc", "link libtiny_core.so"]
+    assert project.answer() == 43
+
+
+@pytest.mark.skipif(not Ccache.find(), reason="needs ccache")
+def test_another_checkout_compiles_only_what_differs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
+    # ccache stores nothing that was made from files as new as these.
+    monkeypatch.setenv("CCACHE_SLOPPINESS", "include_file_ctime,include_file_mtime")
+    first, second = (Project(tmp_path / name, capsys, Ccache.find()) for name in ("one", "two"))
+    monkeypatch.chdir(first.root)
+    first.build()
+    monkeypatch.chdir(second.root)
+    (second.core / "answer.h").write_text("constexpr int kAnswer = 43;\n")
+    steps = [step for step in second.build() if "compile" in step]
+    assert "compile binding for TensorFlow 2.19.0: from ccache" in steps
+    assert [step for step in steps if "from ccache" not in step] == ["compile answer.cc"]
+    assert second.answer() == 43
+    (second.core / "answer.h").write_text("constexpr int kAnswer = 42;\n")
+    assert "compile answer.cc: from ccache" in second.build()
+    (second.core / "answer.h").write_text("constexpr int kAnswer = 44;\n")
+    second.build()
+    assert second.answer() == 44
+
+
+def test_headers_are_precompiled_once_a_binding_is_being_edited(project):
+    precompile = "precompile the headers of TensorFlow 2.19.0"
+    assert precompile not in project.build()
+    source = project.package.directory / "cc/ops/ops.cc"
+    source.write_text(source.read_text().replace("return answer()", "return answer() + 1"))
+    assert precompile in project.build()
     assert project.answer() == 43
 
 
@@ -97,7 +130,10 @@ def test_an_output_directory_loses_the_bindings_of_earlier_builds(project):
 
 @pytest.mark.parametrize(("header", "has_xla"), [("op.h", True), ("xla.h", False)])
 def test_only_derived_xla_code_is_built_for_the_older_interface(project, header, has_xla):
-    for name in ("xla/service/custom_call_status_internal.h", "external/hh/highwayhash/highwayhash.h"):
+    for name in (
+        "xla/service/custom_call_status_internal.h",
+        "external/hh/highwayhash/highwayhash.h",
+    ):
         stand_ins.write(project.tensorflow.include_directory / name, "")
     source = f'#include "tensorflow_op_kit/cc/{header}"\n'
     stand_ins.write(project.package.directory / "cc/xla/xla.cc", source)
