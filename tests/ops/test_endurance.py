@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.ops import runtime
+import tensorflow_roi_pooling as roi
+from tensorflow_roi_pooling.python.ops import arguments, runtime
 from tests.ops import scenes
 from tests.ops.scenes import every_mode
 from tests.support import running
+
+RAMP = np.arange(64, dtype=np.float32).reshape(1, 8, 8, 1)
 
 
 @every_mode
@@ -24,15 +27,15 @@ def test_sixteen_threads(mode, device):
         scene = scenes.make(variant, **options)
         function = running.with_gradient(scene.call)
         function = function if mode == "eager" else tf.function(function, jit_compile=mode == "xla")
-        arguments = (function, scene.random_output(), scene.maps, scene.boxes)
-        jobs.append((arguments, running.run(device, "eager", *arguments)))
+        inputs = (function, scene.random_output(), scene.maps, scene.boxes)
+        jobs.append((inputs, running.run(device, "eager", *inputs)))
     barrier = threading.Barrier(16)
 
     def work(thread):
         barrier.wait()
         for turn in range(12):
-            arguments, alone = jobs[(thread + turn) % len(jobs)]
-            scenes.assert_same_bits(running.run(device, "eager", *arguments), alone)
+            inputs, alone = jobs[(thread + turn) % len(jobs)]
+            scenes.assert_same_bits(running.run(device, "eager", *inputs), alone)
 
     with concurrent.futures.ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(16)))
@@ -96,3 +99,49 @@ def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
     assert gpu_growth < 2**16
     least = 13 if mode == "xla" else 13 * 10_500  # XLA may record one step, and replay it.
     assert (runtime.cuda_launch_count() - launches >= least) == running.is_gpu(device)
+
+
+def ramp_crop(step):
+    """Each sample of a ramp is its own position."""
+    height, width = 2 + step % 100, 2 + step // 100
+    crop = roi.crop_and_resize(
+        tf.constant(RAMP), tf.constant([[0, 0, 0.5, 0.5]]), [0], (height, width)
+    )
+    return crop, np.add.outer(np.linspace(0, 28, height), np.linspace(0, 3.5, width))
+
+
+def ramp_centre(step):
+    scale = 0.5 + step / 2**15
+    box = tf.constant([[2.0, 2, 6, 6]])
+    pooled = roi.roi_align(tf.constant(RAMP), box, 1, spatial_scale=scale, sampling_ratio=1)
+    return pooled, 9 * (4 * scale - 0.5)
+
+
+@pytest.mark.usefixtures("_forget_variants")
+@pytest.mark.parametrize("call", [ramp_crop, ramp_centre])
+def test_ten_thousand_sizes_or_scales_leave_memory_flat(call, device):
+    with tf.device(device):
+        for step in range(10_500):
+            if step == 500:
+                before = bytes_in_use(device)
+            actual, expected = call(step)
+            assert np.abs(np.squeeze(actual) - expected).max() < 1e-4
+    assert (bytes_in_use(device) - before < 2**20).all()  # A kernel for each would be 460 MB.
+
+
+@pytest.mark.usefixtures("_forget_variants")
+@scenes.every_variant
+def test_a_size_or_scale_after_many_others_gives_the_same_bits(variant, device, monkeypatch):
+    scene = scenes.make(variant)
+    as_attribute = scene.run(device)
+    monkeypatch.setattr(arguments, "_is_one_of_many", lambda spec: not spec.kind.pyramid)
+    arguments._check_plain.cache_clear()
+    scenes.assert_same_bits(scene.run(device), as_attribute)
+
+
+@pytest.fixture
+def _forget_variants():
+    """Leaves the later tests their own sizes and scales as attributes."""
+    yield
+    arguments._VARIANTS.clear()
+    arguments._check_plain.cache_clear()

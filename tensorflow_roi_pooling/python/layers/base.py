@@ -34,10 +34,11 @@ class RoILayer(keras.layers.Layer):
                 f"{type(self).__name__} needs Keras's 'tensorflow' backend, got "
                 f"{keras.backend.backend()!r}. Set KERAS_BACKEND=tensorflow before importing Keras."
             )
-        method = type(self)._function.__name__
+        kind = METHODS[method := type(self)._function.__name__]
         if kwargs.get("data_format") is None:
             kwargs["data_format"] = keras.config.image_data_format()
-        kwargs[METHODS[method].size_name] = output_size
+        size = tensors.to_plain(method, kind.size_name, output_size)
+        kwargs[kind.size_name] = (size,) * kind.axes if isinstance(size, int) else size
         keywords = {
             keyword: _for_config(method, keyword, kwargs.pop(keyword, parameter.default))
             for keyword, parameter in inspect.signature(type(self)._function).parameters.items()
@@ -55,8 +56,7 @@ class RoILayer(keras.layers.Layer):
         keywords.pop("image_size", None)
         if "strides" in keywords:
             keywords["strides"] = pyramid.list_strides(method, keywords["strides"])
-        settings = arguments.check(method, keywords.pop(METHODS[method].size_name), keywords)
-        setattr(self, METHODS[method].size_name, settings.spec.output_size)
+        arguments.check(method, keywords.pop(kind.size_name), keywords)
 
     def call(
         self,

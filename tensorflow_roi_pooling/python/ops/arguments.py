@@ -1,5 +1,6 @@
 """Checks the arguments of an RoI function that are not tensors, by the limits in `spec.OPTIONS`."""
 
+import collections
 import functools
 import itertools
 import numbers
@@ -19,6 +20,11 @@ _IS_CHANNELS_FIRST = {"channels_last": False, "NHWC": False, "channels_first": T
 _VOLUME_IS_CHANNELS_FIRST = _IS_CHANNELS_FIRST | {"NDHWC": False, "NCDHW": True}
 _TINIEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
+# Eager TensorFlow keeps a kernel, of about 46 kB, for each set of attributes that it has ever run.
+# So only this many crop sizes and scales of each method become attributes, and the rest inputs.
+_MOST_VARIANTS = 32
+_VARIANTS: dict[str, set[Any]] = collections.defaultdict(set)
+
 
 class Settings(NamedTuple):
     """A call's checked keywords: the spec, and those that only Python reads."""
@@ -32,6 +38,8 @@ class Settings(NamedTuple):
     """The output's, if the caller chose one."""
     is_one_op: bool
     """Whether a raw op does all that the keywords ask for."""
+    is_one_of_many: bool
+    """Whether the crop size or the scale came after `_MOST_VARIANTS` others."""
     output_size: tf.Tensor | None = None
     """Set if the spec leaves it to run time."""
     spatial_scale: Any = None
@@ -46,9 +54,18 @@ def check(method: str, output_size: Any, keywords: dict[str, Any]) -> Settings:
     """
     kind = METHODS[method]
     if type(output_size) is int and tensors.PLAIN_TYPES.issuperset(map(type, keywords.values())):
-        return _check_plain(method, *[output_size] * kind.axes, **keywords)
+        settings = _check_plain(method, *[output_size] * kind.axes, **keywords)
+    else:
+        settings = _check_any(method, output_size, keywords)
+    if not (settings.is_one_of_many and tf.executing_eagerly()):
+        return settings
+    if kind.grid is Grid.POINTS:
+        return _with_inputs(settings, tf.constant(settings.spec.output_size, tf.int32), None)
+    return _with_inputs(settings, None, settings.spec.scales)
 
-    scale = size = None
+
+def _check_any(method: str, output_size: Any, keywords: dict[str, Any]) -> Settings:
+    kind, scale, size = METHODS[method], None, None
     if tensors.holds_tensor(keywords.get("spatial_scale")):
         scale, keywords = keywords["spatial_scale"], keywords | {"spatial_scale": 1.0}
     if kind.grid is Grid.POINTS:
@@ -70,10 +87,12 @@ def _with_inputs(settings: Settings, size: tf.Tensor | None, scale: Any) -> Sett
     """Takes the size or the scale from outside the spec, unless it is None."""
     if size is not None:
         spec = settings.spec._replace(output_depth=0, output_height=0, output_width=0)
-        settings = settings._replace(spec=spec, output_size=size)
+        settings = settings._replace(spec=spec, output_size=size, is_one_of_many=False)
     if scale is not None:
         spec = settings.spec._replace(spatial_scale=1.0, spatial_scale_x=0.0, spatial_scale_z=0.0)
-        settings = settings._replace(spec=spec, spatial_scale=scale, is_one_op=False)
+        settings = settings._replace(
+            spec=spec, spatial_scale=scale, is_one_op=False, is_one_of_many=False
+        )
     return settings
 
 
@@ -101,7 +120,15 @@ def _check_plain(
         _check_flag(method, "return_argmax", return_argmax),
         dtype,
         is_one_op=not (channels_first or implementation == "portable" or spec.needs_image_size),
+        is_one_of_many=_is_one_of_many(spec),
     )
+
+
+def _is_one_of_many(spec: RoiSpec) -> bool:
+    variant = spec.output_size if spec.kind.grid is Grid.POINTS else spec.scales
+    if len(known := _VARIANTS[spec.method]) < _MOST_VARIANTS:
+        known.add(variant)
+    return variant not in known
 
 
 def _check_spec(method: str, sizes: tuple[Any, ...], options: dict[str, Any]) -> RoiSpec:

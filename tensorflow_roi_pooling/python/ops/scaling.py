@@ -1,4 +1,4 @@
-"""Applies to the boxes the scales that no attribute can hold: `image_size`, and a tensor's."""
+"""Applies to the boxes the scales that no attribute holds: `image_size`, and a varying scale."""
 
 import math
 from typing import Any
@@ -29,8 +29,11 @@ def apply(call: RoiCall, spatial_scale: Any, image_size: Any) -> RoiCall:
         boxes = tf.concat(corners if count == 4 else [boxes[..., :-4], *corners], -1)
     corner = scales if spec.format.y_first else scales[::-1]
     # The ones are for an index column and an angle.
-    factors = tf.stack([1.0, *corner, *corner, *[1.0] * spec.kind.is_rotated])
-    boxes *= factors[-(count or tf.shape(boxes, tf.int32)[-1]) :]
+    factors = [1.0, *corner, *corner, *[1.0] * spec.kind.is_rotated]
+    if count:
+        boxes *= tf.stack(factors[-count:])
+    else:
+        boxes *= tf.stack(factors)[-tf.shape(boxes, tf.int32)[-1] :]
     spec = spec._replace(box_format=corner_format(spec.kind.axes, spec.format.y_first))
     return call._replace(spec=spec, boxes=boxes)
 
@@ -45,7 +48,9 @@ def check_image_size(method: str, value: Any) -> list[tf.Tensor]:
     return list(tf.unstack(_positive(method, size, f"{expected}, finite and positive"), 2))
 
 
-def _spatial_scale(spec: RoiSpec, value: Any) -> list[tf.Tensor]:
+def _spatial_scale(spec: RoiSpec, value: Any) -> list[Any]:
+    if not tensors.holds_tensor(value):  # A number for each axis, which `arguments` has checked.
+        return list(value)
     scale = _to_float32(spec.method, "spatial_scale", value, "spatial_scale must hold numbers")
     axes = spec.kind.axes
     if not scale.shape.is_compatible_with([]):
