@@ -25,6 +25,7 @@ NAMES = {
     "dispatch": "tensorflow.python.util.dispatch:dispatch",
     "not_supported": "tensorflow.python.util.dispatch:OpDispatcher.NOT_SUPPORTED",
     "tf_export": "tensorflow.python.util.tf_export:tf_export",
+    "LoopGradientGraph": "tensorflow.python.ops.while_v2:_WhileBodyGradFuncGraph",
     "keras_state": "keras.src.backend.common.global_state:get_global_attribute",
     # export_model imports the rest from this module.
     "Calibrator": "tensorflow.lite.python.optimize.calibrator:Calibrator",
@@ -99,6 +100,15 @@ def unwanted_gradients(op: tf.Operation) -> Sequence[int]:
     if not isinstance(op, tf.Operation) and not hasattr(op, "skip_input_indices"):
         _warn("skip_input_indices", "eager tapes compute gradients that nothing uses")
     return getattr(op, "skip_input_indices", None) or ()
+
+
+def in_loop_gradient() -> bool:
+    """Whether the gradient of a loop's body is being traced, or a function or branch within it."""
+    found = _find("a maximum's gradient through a loop is slow on GPUs", "LoopGradientGraph")
+    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+    while graph is not None and not isinstance(graph, tuple(found)):
+        graph = getattr(graph, "outer_graph", None)
+    return graph is not None
 
 
 def register_vectorizer(op_type: str, convert: Callable[[Any], Sequence[tf.Tensor]]) -> None:

@@ -133,6 +133,53 @@ def test_gradient_through_a_loop_and_a_branch(variant, mode, device):
     scene.check(*running.run(device, mode, running.with_gradient(call), *arguments))
 
 
+@pytest.mark.parametrize("body", ["plain", "function", "branch"])
+@pytest.mark.parametrize("variant", ["pooling", "align_max"])
+def test_a_loop_keeps_no_winners_in_a_list_that_a_gpu_lacks(variant, body, device):
+    scene, boxes = scenes.grouped(variant, [3, 3])
+    crop_shape = (3, *scene.output_shape[1:])
+
+    def pool(pair):
+        return scene.call([pair[0][None]], pair[1])
+
+    def in_a_branch(pair):
+        return tf.cond(tf.reduce_max(pair[1]) > 0, lambda: pool(pair), lambda: tf.zeros(crop_shape))
+
+    def call(maps):
+        each = {"plain": pool, "function": tf.function(pool), "branch": in_a_branch}[body]
+        crops = tf.map_fn(each, (maps[0], boxes.reshape(2, 3, 4)), fn_output_signature=tf.float32)
+        return tf.reshape(crops, scene.output_shape)
+
+    arguments = tf.constant(scene.upstream), [tf.constant(scene.maps[0])]
+    traced = trace(running.with_gradient(call), *arguments)
+    scene.check(*running.run(device, "eager", traced, *arguments, launches=2))
+    graph = traced.graph.as_graph_def()
+    nodes = [node for function in graph.library.function for node in function.node_def]
+    listed = {node.attr["element_dtype"].type for node in nodes if node.op == "TensorListPopBack"}
+    assert listed
+    assert not any(tf.as_dtype(dtype).is_unsigned for dtype in listed)
+    # Nor may they hide in a list of optionals: the function that reads them has found them.
+    calls = [[node.op for node in each.node_def] for each in graph.library.function]
+    assert {"TfRoiExtractWithWinners" in ops for ops in calls if "TfRoiFeatureGrad" in ops} == {
+        True
+    }
+
+
+def test_training_steps_in_a_loop_keep_their_cheap_winners():
+    scene = scenes.make("pooling")
+
+    def steps(features):
+        def step(_):
+            return running.with_gradient(scene.call)(scene.upstream, [features], scene.boxes)[1][0]
+
+        return tf.map_fn(step, tf.zeros(2))
+
+    library = trace(steps, tf.constant(scene.maps[0])).graph.as_graph_def().library
+    nodes = [node for each in library.function for node in each.node_def if "TfRoi" in node.op]
+    assert [node.op for node in nodes] == ["TfRoiExtractWithWinners", "TfRoiFeatureGrad"]
+    assert nodes[0].attr["Twinners"].type == tf.uint16.as_datatype_enum
+
+
 @every_op
 def test_dataset_map(variant):
     scene = scenes.make(variant)

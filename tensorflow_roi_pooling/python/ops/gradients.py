@@ -44,7 +44,11 @@ def _gradient_of(op_type: str) -> Callable[[Callable[..., Gradients]], Callable[
 def _forward(op: tf.Operation, call: RoiCall, wanted: set[str], *upstream: tf.Tensor) -> Gradients:
     call, grads = call._replace(grad=upstream[0], validate_boxes=False), {}
     if "maps" in wanted and call.maps[0].dtype.is_floating:
-        winners = op.outputs[1] if len(upstream) == 2 else call.winners
+        winners = call.winners
+        # Saved winners would reach a loop's gradient through a list, which for their dtypes lies
+        # on the host. Finding them again is faster.
+        if len(upstream) == 2 and (call.winner_dtype == tf.int32 or not private.in_loop_gradient()):
+            winners = op.outputs[1]
         if winners is None and call.spec.is_maximum:
             with private.unrecorded():
                 winners = native.with_cheapest_winners(call)[1]

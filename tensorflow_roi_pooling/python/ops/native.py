@@ -49,11 +49,13 @@ def extract(call: RoiCall, return_argmax: bool) -> Sequence[tf.Tensor]:
 def with_cheapest_winners(call: RoiCall) -> Sequence[tf.Tensor]:
     """The output of a maximum, and winners that only its gradient will read.
 
-    They are never int32, which TensorFlow moves to host memory between eager ops and between
-    functions.
+    TensorFlow moves int32 to host memory between eager ops and between functions. But it is the
+    only one of the three dtypes that a GPU can keep in the lists through which loops pass tensors.
     """
     dtype = tf.uint32
     match call.spec.kind.grid, dims(call.maps[0]):
+        case _ if private.in_loop_gradient():
+            dtype = tf.int32
         case Grid.CELLS, (_, int(height), int(width), _) if height * width <= MAX_UINT16_CELLS:
             dtype = tf.uint16
     return raw.extract_with_winners(call._replace(winner_dtype=dtype))
