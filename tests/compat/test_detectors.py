@@ -189,6 +189,25 @@ def test_object_detection_s_native_crops(device, implementation):
     )
 
 
+@pytest.mark.parametrize("mode", [modes.eager, modes.xla, modes.session])
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        (np.float32([1, 0, 0.5, 2, np.nan, -3]), [7, 5, 0, 0, 0, 0]),
+        (np.int64([1, 0, 2, 2**32, -1, -2]), [7, 5, 0, 0, 0, 0]),
+        (np.uint8([1, 0, 2, 255, 0, 1]), [7, 5, 0, 0, 5, 7]),
+    ],
+)
+def test_native_crops_take_any_level_and_give_zeros_without_a_map(levels, expected, mode, device):
+    def extract(levels):
+        boxes = np.tile(BOX, (1, 6, 1))
+        return object_detection.multilevel_native_crop_and_resize(
+            [5 * MAP, 7 * MAP], boxes, levels, 1
+        )
+
+    np.testing.assert_allclose(mode(extract, [levels[None]], device).ravel(), expected, 1e-6)
+
+
 @pytest.mark.parametrize(
     ("name", "method", "options"),
     [

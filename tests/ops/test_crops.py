@@ -183,6 +183,22 @@ def test_sizes_as_numpy_and_tensorflow_1_make_them(size):
     )
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": b"nearest"},
+        {"method": np.str_("nearest"), "extrapolation_value": np.float64(2)},
+        {"method": None, "extrapolation_value": None},
+        {"extrapolation_value": True},
+    ],
+    ids=str,
+)
+def test_options_in_every_form_that_tensorflow_takes(options):
+    arguments = RAMP, [[-0.2, 0.1, 0.7, 0.8]], [0], (3, 4)
+    expected = tf.image.crop_and_resize(*arguments, **options)
+    np.testing.assert_allclose(roi.crop_and_resize(*arguments, **options), expected, 1e-6)
+
+
 def test_channels_first(device):
     image, *rest = scene(3, 5)
     with tf.device(device):

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tensorflow_roi_pooling.python.compat.common import grouped_boxes
 from tensorflow_roi_pooling.python.limits import MAX_SAMPLING_RATIO
-from tensorflow_roi_pooling.python.ops import arguments
+from tensorflow_roi_pooling.python.ops import arguments, pyramid, tensors
 from tensorflow_roi_pooling.python.ops.extract import extract
 from tensorflow_roi_pooling.python.ops.public import public
 
@@ -85,7 +85,12 @@ def matmul_crop_and_resize(
 def multilevel_native_crop_and_resize(
     images: Sequence[Any], boxes: Any, box_levels: Any, crop_size: Any, scope: str | None = None
 ) -> tf.Tensor:
-    """A bilinear `crop_and_resize` of each box on its own map, in float32."""
+    """A bilinear `crop_and_resize` of each box on its own map, in float32.
+
+    Levels may be floats. A box whose level is that of no map gives zeros.
+    """
+    if box_levels is not None:
+        box_levels = _matching_map(box_levels, len(pyramid.list_maps(_CROP, images)))
     boxes = grouped_boxes(_CROP, boxes, takes_16_bits=False)
     options = {"box_gradients": True, "dtype": tf.float32}
     return extract(_CROP, images, boxes, crop_size, levels=box_levels, name=scope, **options)
@@ -97,6 +102,16 @@ def native_crop_and_resize(
 ) -> tf.Tensor:
     """`multilevel_native_crop_and_resize` on one map."""
     return multilevel_native_crop_and_resize([image], boxes, None, crop_size, scope)
+
+
+def _matching_map(box_levels: Any, num_maps: int) -> tf.Tensor:
+    """The int64 levels, with the -1 of padding wherever no map has that number."""
+    levels = tensors.to_tensor(_CROP, "levels", box_levels, None)
+    if not tensors.is_real(levels.dtype):
+        raise TypeError(f"{_CROP}: levels must hold numbers, got {levels.dtype.name}")
+    levels = tf.cast(levels, tf.float32)
+    has_map = (levels >= 0) & (levels < num_maps) & tf.equal(levels, tf.floor(levels))
+    return tf.cast(tf.where(has_map, levels, -1.0), tf.int64)
 
 
 def _samples(name: str, value: Any) -> int:

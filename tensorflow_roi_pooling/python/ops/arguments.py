@@ -274,7 +274,14 @@ def _box_format(method: str, value: Any) -> dict[str, Any]:
 
 def _interpolation(method: str, value: Any) -> dict[str, Any]:
     linear = "trilinear" if METHODS[method].axes == 3 else "bilinear"
-    return {"nearest": check_choice(method, "method", value, (linear, "nearest")) == "nearest"}
+    chosen = check_choice(method, "method", linear if value is None else value, (linear, "nearest"))
+    return {"nearest": chosen == "nearest"}
+
+
+def _extrapolation_value(method: str, value: Any) -> dict[str, Any]:
+    """TensorFlow's crop takes None for the default, and a bool as a number."""
+    number = float(value or 0) if value is None or isinstance(value, bool) else value
+    return {"extrapolation_value": _check_option(method, "extrapolation_value", number)}
 
 
 # The keywords that need more than the limit of an option. Each function gives fields of the spec.
@@ -283,4 +290,5 @@ _KEYWORD_CHECKS = {
     "strides": _strides,
     "box_format": _box_format,
     "method": _interpolation,
+    "extrapolation_value": _extrapolation_value,
 }

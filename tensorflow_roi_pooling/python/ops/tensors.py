@@ -64,7 +64,7 @@ def with_layout(method: str, name: str, tensor: tf.Tensor, layout: Sequence[Any]
 
 
 def to_plain(method: str, name: str, value: Any) -> Any:
-    """Turns arrays, lists, shapes and known tensors into Python's own numbers and tuples."""
+    """Turns arrays, lists, shapes and known tensors into Python's numbers, strings and tuples."""
     if type(value) in PLAIN_TYPES:
         return value
     if isinstance(value, (list, tuple)):
@@ -76,7 +76,9 @@ def to_plain(method: str, name: str, value: Any) -> Any:
         value = known
     elif isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
-    if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping, Set)):
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, Iterable) and not isinstance(value, (str, Mapping, Set)):
         return to_plain(method, name, list(itertools.islice(value, _MOST_PARTS)))
     value = tf.compat.dimension_value(value)  # An item of a shape, in TensorFlow 1.
     if not isinstance(value, Hashable):
