@@ -150,6 +150,18 @@ def test_known_sizes_stay_known():
     ]
 
 
+def test_outputs_have_the_names_of_the_originals():
+    with tf.Graph().as_default():
+        outputs = [
+            *fast_rcnn.roi_pooling(NCHW, XYHW, SIZE),
+            *faster_rcnn.roi_pool(NHWC, np.float32(ROIS), *SIZE, 0.5, name="pool_5"),
+            deepsense.roi_pooling(NHWC, ROIS, *SIZE, name="pooled"),
+            pool_grad(NHWC, ROIS, ARGMAX, GRAD),
+        ]
+    names = ["RoiPooling:0", "RoiPooling:1", "pool_5:0", "pool_5:1", "pooled:0", "RoiPoolGrad:0"]
+    assert [output.name for output in outputs] == names
+
+
 def pool_grad(*tensors):
     return faster_rcnn.roi_pool_grad(*tensors, 1, 1, 1.0)
 

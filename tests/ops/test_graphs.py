@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tensorflow_roi_pooling as roi
 from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.ops import api
 from tensorflow_roi_pooling.python.spec import RoiSpec
@@ -110,10 +111,23 @@ def test_autograph_leaves_the_library_alone(variant, monkeypatch):
     assert callers == [getattr(api, scene.op).__wrapped__.__code__]
 
 
-def test_name():
-    scene = scenes.make("align")
-    (operation,) = roi_ops(functools.partial(scene.call, name="box_head"), scene.maps, scene.boxes)
-    assert operation.name.startswith("box_head/")
+@pytest.mark.parametrize("implementation", ["native", "portable"])
+def test_a_session_fetches_outputs_by_their_names(implementation):
+    scene, options = scenes.make("pooling"), {"implementation": implementation}
+    ramp = np.arange(64, dtype=np.uint8).reshape(1, 8, 8, 1)
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        scene.call(scene.maps, scene.boxes, return_argmax=True, name="pool", **options)
+        assert all(
+            op.name.startswith("pool/") for op in graph.get_operations() if "TfRoi" in op.type
+        )
+        for box in ([0, 0, 1, 1], [1, 1, 0, 0]):
+            roi.crop_and_resize(ramp, [box], [0], 2, name="crops", dtype=tf.float16, **options)
+        roi.assign_levels([[0, 0, 300, 300]], strides=[8, 16], name="levels")
+        scene.check_output(session.run("pool:0"))
+        np.testing.assert_array_equal(session.run("pool:1"), scene.expected.argmax)
+        assert session.run("crops:0").ravel().tolist() == [0, 7, 56, 63]
+        assert session.run("crops_1:0").ravel().tolist() == [63, 56, 7, 0]
+        assert session.run("levels:0").tolist() == [1]
 
 
 @pytest.mark.parametrize("mode", ["graph", "xla"])

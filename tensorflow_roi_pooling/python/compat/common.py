@@ -53,7 +53,7 @@ def require(op: str, tensor: tf.Tensor, holds: Sequence[Any], rule: str, got: An
 
 
 def add_at_argmax(
-    op: str, grad: Any, argmax: tf.Tensor, starts: Any, limit: Any, shape: list[Any]
+    op: str, grad: Any, argmax: tf.Tensor, starts: Any, limit: Any, shape: list[Any], name: str
 ) -> tf.Tensor:
     """Adds each `grad` at the flat position `starts + argmax` of a zero tensor of `shape`.
 
@@ -67,4 +67,4 @@ def add_at_argmax(
     positions = starts + argmax
     writes = (argmax >= 0) & (argmax < limit) & (positions >= 0) & (positions < size)
     positions = tf.where(writes, positions, tf.constant(-1, tf.int64))
-    return tf.reshape(tf.math.unsorted_segment_sum(grad, positions, size), shape)
+    return tf.reshape(tf.math.unsorted_segment_sum(grad, positions, size), shape, name)

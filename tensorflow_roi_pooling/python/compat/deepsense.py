@@ -24,8 +24,8 @@ def roi_pooling(
         [K, C, pool_height, pool_width].
     """
     op = "deepsense.roi_pooling"
-    with tf.name_scope(name or "RoiPooling"):
+    with tf.name_scope(name or "RoiPooling") as scope:
         features = as_tensor(op, "input", input, ("N", "H", "W", "C"))
         rois = as_tensor(op, "rois", rois, ("K", 5), integer=True)
         pooled = api.roi_pooling(features, rois, (pool_height, pool_width))
-        return tf.transpose(pooled, [0, 3, 1, 2])
+        return tf.transpose(pooled, [0, 3, 1, 2], name=scope)

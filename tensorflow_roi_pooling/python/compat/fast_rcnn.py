@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python.checks import same
 from tensorflow_roi_pooling.python.compat import common
 from tensorflow_roi_pooling.python.limits import MAX_MAP_SIDE, MAX_OUTPUT_SIZE
-from tensorflow_roi_pooling.python.ops import api
+from tensorflow_roi_pooling.python.ops import api, tensors
 from tensorflow_roi_pooling.python.rules import MAX_ARGMAX
 
 
@@ -38,7 +38,7 @@ def roi_pooling(
         output_size: int32 (ph, pw), which may be a tensor.
         name: A name for the operation.
     """
-    with tf.name_scope(name or "RoiPooling"):
+    with tf.name_scope(name or "RoiPooling") as scope:
         features, rois, (bins_down, bins_across) = _checked(conv_features, rois, output_size)
         batch, channels, height, width = common.shape_of(features)
         x, y, box_height, box_width = tf.unstack(rois[:, :, None, None], axis=-1)
@@ -69,7 +69,7 @@ def roi_pooling(
         row = cells - column * height
         flat = (planes * height + row) * width + column
         argmax = tf.where(maxima > 0, flat, tf.constant(-1, tf.int64))
-        return RoiPooling(maxima, tf.cast(argmax, tf.int32))
+        return RoiPooling(*tensors.named(scope, [maxima, tf.cast(argmax, tf.int32)]))
 
 
 def roi_pooling_grad(
@@ -80,13 +80,13 @@ def roi_pooling_grad(
     Adds each `grad` at its `argmax`. One that lies outside `input_shape` writes nothing.
     """
     op = "fast_rcnn.roi_pooling_grad"
-    with tf.name_scope(name or "RoiPoolingGrad"):
+    with tf.name_scope(name or "RoiPoolingGrad") as scope:
         argmax = common.as_tensor(op, "argmax", argmax, ("B", "C", "R", "ph", "pw"), integer=True)
         input_shape = common.as_tensor(op, "input_shape", input_shape, (4,), integer=True)
         shape = common.elements_of(input_shape)
         rule = "input_shape must not be negative"
         argmax = common.require(op, argmax, [size >= 0 for size in shape], rule, shape)
-        return common.add_at_argmax(op, grad, argmax, 0, math.prod(shape), shape)
+        return common.add_at_argmax(op, grad, argmax, 0, math.prod(shape), shape, scope)
 
 
 def _checked(

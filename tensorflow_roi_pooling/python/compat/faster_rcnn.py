@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import same
 from tensorflow_roi_pooling.python.compat import common
-from tensorflow_roi_pooling.python.ops import api
+from tensorflow_roi_pooling.python.ops import api, tensors
 from tensorflow_roi_pooling.python.rules import MAX_ARGMAX
 
 
@@ -38,7 +38,7 @@ def roi_pool(
         name: A name for the operation.
     """
     op = "faster_rcnn.roi_pool"
-    with tf.name_scope(name or "RoiPool"):
+    with tf.name_scope(name or "RoiPool") as scope:
         features, rois = _inputs(op, bottom_data, bottom_rois)
         shape = common.shape_of(features)
         rule = "an image of bottom_data must have under 2^31 elements for an int32 argmax"
@@ -52,7 +52,7 @@ def roi_pool(
         )
         cells = tf.cast(cells, tf.int64)
         argmax = tf.where(cells < 0, cells, cells * shape[3] + tf.range(shape[3], dtype=tf.int64))
-        return RoiPool(pooled, tf.cast(argmax, tf.int32))
+        return RoiPool(*tensors.named(scope, [pooled, tf.cast(argmax, tf.int32)]))
 
 
 def roi_pool_grad(
@@ -72,7 +72,7 @@ def roi_pool_grad(
     """
     del spatial_scale  # The argmax has already settled the geometry.
     op = "faster_rcnn.roi_pool_grad"
-    with tf.name_scope(name or "RoiPoolGrad"):
+    with tf.name_scope(name or "RoiPoolGrad") as scope:
         features, rois = _inputs(op, bottom_data, bottom_rois)
         shape = common.shape_of(features)
         layout = ("K", int(pooled_height), int(pooled_width), "C")
@@ -86,7 +86,7 @@ def roi_pool_grad(
         names_image = in_batch & tf.equal(index, tf.floor(index))
         images = tf.cast(tf.where(names_image, index, -1.0), tf.int64)[:, None, None, None]
         size = math.prod(shape[1:])
-        return common.add_at_argmax(op, grad, argmax, images * size, size, shape)
+        return common.add_at_argmax(op, grad, argmax, images * size, size, shape, scope)
 
 
 def _inputs(op: str, bottom_data: Any, bottom_rois: Any) -> tuple[tf.Tensor, tf.Tensor]:

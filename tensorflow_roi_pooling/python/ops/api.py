@@ -40,7 +40,7 @@ _SHARED_DOCS = {
             which is native wherever that is loaded.
         validate_boxes: Whether a bad image index, level or coordinate raises
             `InvalidArgumentError` on every device, outside XLA. It makes a GPU wait.
-        name: A name scope for the ops.""",
+        name: In a graph, the name of the output, and the scope of the ops that make it.""",
     "output": """`[K, ph, pw, C]` in the features' dtype and the boxes' order. `[N, R, 4]` boxes
         give `[N, R, ph, pw, C]`, and ragged boxes a ragged `[N, None, ph, pw, C]`.""",
 }

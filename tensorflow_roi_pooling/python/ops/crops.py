@@ -38,7 +38,7 @@ def crop_and_resize(
             value is known only at run time.
         method: "bilinear" or "nearest".
         extrapolation_value: The output for a sample past the centres of the outermost cells.
-        name: A name scope for the ops.
+        name: In a graph, the name of the output, and the scope of the ops that make it.
         dtype: The output's: float16, bfloat16, float32 or float64.
         data_format: "channels_last" ("NHWC") or "channels_first" ("NCHW"), for the image and the
             output.

@@ -10,7 +10,15 @@ from tensorflow_roi_pooling.python import portable, rules
 from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.checks import Checks
 from tensorflow_roi_pooling.python.methods import METHODS, Levels
-from tensorflow_roi_pooling.python.ops import arguments, inputs, native, pyramid, runtime, scaling
+from tensorflow_roi_pooling.python.ops import (
+    arguments,
+    inputs,
+    native,
+    pyramid,
+    runtime,
+    scaling,
+    tensors,
+)
 from tensorflow_roi_pooling.python.portable.levels import assign_levels
 
 
@@ -57,13 +65,13 @@ def extract(
         return _with_dtype(results, settings)
 
     is_native = runtime.use_native(method, settings.implementation)
-    with _name_scope(method, name):
+    with _name_scope(method, name) as scope:
         call, row_splits = _checked(call, settings)
         call = scaling.apply(call, settings.spatial_scale, image_size)
         results = (native.extract if is_native else _extract_portably)(call, settings.return_argmax)
         if settings.channels_first:
             results = [_to_channels_first(result, call.spec.kind.axes) for result in results]
-        return _regroup(_with_dtype(results, settings), row_splits)
+        return _finish(_with_dtype(results, settings), name and scope, row_splits)
 
 
 def choose_levels(
@@ -78,12 +86,12 @@ def choose_levels(
     """The levels that `extract` would choose for a pyramid's boxes."""
     rule["strides"] = pyramid.list_strides(method, rule["strides"])
     spec = arguments.check(method, 1, rule).spec
-    with _name_scope(method, name):
+    with _name_scope(method, name) as scope:
         call, row_splits = inputs.convert_boxes(RoiCall(spec, [], boxes, box_indices, box_mask))
         checks = Checks(method, at_run_time=True)
         rules.check_boxes(checks, call, None)
         call = scaling.apply(call._replace(boxes=checks.after(call.boxes)), None, image_size)
-        return _regroup(assign_levels(call), row_splits)
+        return _finish(assign_levels(call), name and scope, row_splits)
 
 
 def _checked(call: RoiCall, settings: arguments.Settings) -> tuple[RoiCall, tf.Tensor | None]:
@@ -118,12 +126,12 @@ def _with_dtype(results: Sequence[tf.Tensor], settings: arguments.Settings) -> A
     return tf.cast(results[0], settings.dtype)
 
 
-def _regroup(outputs: Any, row_splits: tf.Tensor | None) -> Any:
-    if row_splits is None:
-        return outputs
-    return tf.nest.map_structure(
-        lambda rows: tf.RaggedTensor.from_row_splits(rows, row_splits, validate=False), outputs
-    )
+def _finish(result: Any, scope: str | None, row_splits: tf.Tensor | None) -> Any:
+    """Names a tensor or a pair of them, and groups their rows as ragged boxes were."""
+    outputs = tensors.named(scope, tf.nest.flatten(result)) if scope else tf.nest.flatten(result)
+    if row_splits is not None:
+        outputs = [tf.RaggedTensor.from_row_splits(x, row_splits, validate=False) for x in outputs]
+    return tf.nest.pack_sequence_as(result, outputs)
 
 
 def _to_channels_first(output: tf.Tensor, axes: int) -> tf.Tensor:

@@ -63,6 +63,13 @@ def with_layout(method: str, name: str, tensor: tf.Tensor, layout: Sequence[Any]
     return tensor if tensor.shape.is_subtype_of(shape) else tf.ensure_shape(tensor, shape)
 
 
+def named(scope: str, outputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+    """In a graph, gives outputs the name of their scope, by which programs fetch a stock op's."""
+    if tf.executing_eagerly():
+        return outputs
+    return [tf.identity(*outputs, scope)] if len(outputs) == 1 else tf.identity_n(outputs, scope)
+
+
 def to_plain(method: str, name: str, value: Any) -> Any:
     """Turns arrays, lists, shapes and known tensors into Python's numbers, strings and tuples."""
     if type(value) in PLAIN_TYPES:
