@@ -334,6 +334,8 @@ def test_a_keras_model_trains_through_them(device):
 
 MAP, BOX = np.ones((1, 4, 4, 1), np.float32), np.float32([[[0, 0, 1, 1]]])
 GARDEN, ALIGN = model_garden.multilevel_crop_and_resize, object_detection.multilevel_roi_align
+MATMUL, NATIVE = object_detection.matmul_crop_and_resize, object_detection.native_crop_and_resize
+PYRAMID, META = matterport.pyramid_roi_align, np.full((1, 6), 512)
 
 
 @pytest.mark.parametrize(
@@ -352,6 +354,28 @@ GARDEN, ALIGN = model_garden.multilevel_crop_and_resize, object_detection.multil
         (ALIGN, ([MAP], BOX, None, (2, 2), 0), "num_samples_per_cell_y must be from 1 to 256"),
         (ALIGN, ([MAP], BOX, [[1]], (2, 2)), r"level in row 0 of levels must be in \[0, 1\)"),
         (matterport.pyramid_roi_align, ([BOX, MAP], (2, 2)), "inputs must be .* got 2 items"),
+        (
+            PYRAMID,
+            ([BOX, META, *[MAP] * 4], (2, 0)),
+            "^matterport.pyramid_roi_align: pool_shape must",
+        ),
+        (
+            PYRAMID,
+            ([BOX, META, *[MAP] * 4], (2, 2, 2)),
+            "^matterport.pyramid_roi_align: pool_shape",
+        ),
+        (MATMUL, (MAP, BOX, (2, 0)), "^object_detection.matmul_crop_and_resize: crop_size must"),
+        (NATIVE, (MAP[0], BOX, (2, 2)), "^object_detection.native_crop_and_resize: image must"),
+        (
+            ALIGN,
+            ([MAP], BOX, [0], (2, 2)),
+            "^object_detection.multilevel_roi_align: box_levels must",
+        ),
+        (
+            compat.deepsense.roi_pooling,
+            (MAP, [[0] * 5], 0, 2),
+            "^deepsense.roi_pooling: pool_height",
+        ),
     ],
 )
 def test_wrong_arguments(function, arguments, message):

@@ -2,15 +2,14 @@
 
 import functools
 import inspect
-import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.autograph.impl import api as autograph
 
 import tensorflow_roi_pooling as roi
 from tensorflow_roi_pooling.python.library import LIBRARY
-from tensorflow_roi_pooling.python.ops import api
 from tensorflow_roi_pooling.python.spec import RoiSpec
 from tests.ops import scenes
 from tests.ops.scenes import every_op, every_variant
@@ -102,13 +101,29 @@ def test_attributes_are_the_fields_of_the_spec(name):
         assert parameters[field].default == (list(default) if field == "strides" else default)
 
 
-@every_op
-def test_autograph_leaves_the_library_alone(variant, monkeypatch):
-    scene = scenes.make(variant)
-    callers = []
-    monkeypatch.setattr(api, "extract", lambda *_, **__: callers.append(sys._getframe(1).f_code))
-    tf.function(scene.call).get_concrete_function(scene.maps, scene.boxes)
-    assert callers == [getattr(api, scene.op).__wrapped__.__code__]
+@pytest.mark.parametrize("as_argument", [False, True])
+def test_autograph_leaves_the_library_alone(as_argument, monkeypatch):
+    """It would warn of each function that it fails to rewrite."""
+    rewritten, convert = [], autograph._convert_actual
+
+    def watched(function, context):
+        rewritten.append(function.__module__)
+        return convert(function, context)
+
+    monkeypatch.setattr(autograph, "_convert_actual", watched)
+    ones, boxes = np.ones((1, 4, 4, 1), np.float32), np.int32([[0, 0, 0, 1, 1]])
+    for op, *inputs in [
+        (roi.roi_align, ones, boxes, 2),
+        (roi.crop_and_resize, ones, boxes[:, 1:], [0], 2),
+        (roi.compat.object_detection.native_crop_and_resize, ones, boxes[None, :, 1:], 2),
+        (roi.compat.deepsense.roi_pooling, ones, boxes, 2, 2),
+    ]:
+
+        def call(given, op=op, inputs=inputs):
+            return (given or op)(*inputs)
+
+        np.testing.assert_allclose(tf.function(call)(op if as_argument else None), 1, 1e-6)
+    assert set(rewritten) == {__name__}
 
 
 @pytest.mark.parametrize("implementation", ["native", "portable"])

@@ -6,8 +6,10 @@ import tensorflow as tf
 
 from tensorflow_roi_pooling.python.compat.common import as_tensor
 from tensorflow_roi_pooling.python.ops import api
+from tensorflow_roi_pooling.python.ops.public import public
 
 
+@public("deepsense", features="input", output_size="pool_height and pool_width")
 def roi_pooling(
     input: Any, rois: Any, pool_height: int, pool_width: int, name: str | None = None
 ) -> tf.Tensor:

@@ -13,6 +13,7 @@ from tensorflow_roi_pooling.python.checks import same
 from tensorflow_roi_pooling.python.compat import common
 from tensorflow_roi_pooling.python.limits import MAX_MAP_SIDE, MAX_OUTPUT_SIZE
 from tensorflow_roi_pooling.python.ops import api, tensors
+from tensorflow_roi_pooling.python.ops.public import public
 from tensorflow_roi_pooling.python.rules import MAX_ARGMAX
 
 
@@ -24,6 +25,7 @@ class RoiPooling(NamedTuple):
     """int32 flat index into all of `conv_features`, or -1 where no cell is positive."""
 
 
+@public("fast_rcnn", features="conv_features")
 def roi_pooling(
     conv_features: Any, rois: Any, output_size: Any, name: str | None = None
 ) -> RoiPooling:
@@ -72,6 +74,7 @@ def roi_pooling(
         return RoiPooling(*tensors.named(scope, [maxima, tf.cast(argmax, tf.int32)]))
 
 
+@public("fast_rcnn")
 def roi_pooling_grad(
     grad: Any, argmax: Any, input_shape: Any, name: str | None = None
 ) -> tf.Tensor:

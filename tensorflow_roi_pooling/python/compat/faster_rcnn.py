@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python.checks import same
 from tensorflow_roi_pooling.python.compat import common
 from tensorflow_roi_pooling.python.ops import api, tensors
+from tensorflow_roi_pooling.python.ops.public import public
 from tensorflow_roi_pooling.python.rules import MAX_ARGMAX
 
 
@@ -19,6 +20,12 @@ class RoiPool(NamedTuple):
     """int32 (y * W + x) * C + c within the box's image, or -1 for an empty bin."""
 
 
+@public(
+    "faster_rcnn",
+    features="bottom_data",
+    boxes="bottom_rois",
+    output_size="pooled_height and pooled_width",
+)
 def roi_pool(
     bottom_data: Any,
     bottom_rois: Any,
@@ -55,6 +62,7 @@ def roi_pool(
         return RoiPool(*tensors.named(scope, [pooled, tf.cast(argmax, tf.int32)]))
 
 
+@public("faster_rcnn")
 def roi_pool_grad(
     bottom_data: Any,
     bottom_rois: Any,

@@ -13,7 +13,7 @@ from tensorflow_roi_pooling.python.ops.public import public
 _METHOD = "matterport.pyramid_roi_align"
 
 
-@public("tensorflow_roi_pooling.compat.matterport")
+@public("matterport")
 def pyramid_roi_align(inputs: Sequence[Any], pool_shape: Any) -> tf.Tensor:
     """Runs a bilinear `crop_and_resize` for each box, on the level that suits its size.
 

@@ -13,7 +13,7 @@ from tensorflow_roi_pooling.python.ops.public import public
 _METHOD = "model_garden.multilevel_crop_and_resize"
 
 
-@public("tensorflow_roi_pooling.compat.model_garden")
+@public("model_garden")
 def multilevel_crop_and_resize(
     features: Mapping[Any, Any], boxes: Any, output_size: int = 7, sample_offset: float = 0.5
 ) -> tf.Tensor:

@@ -5,6 +5,7 @@ last cells of the box's map. They return `[N, R, height, width, C]`, and boxes g
 `box_levels` is `[N, R]`, each box's place in the list of maps, or None for the first.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,10 +18,10 @@ from tensorflow_roi_pooling.python.ops.extract import extract
 from tensorflow_roi_pooling.python.ops.public import public
 
 _ALIGN, _CROP = "object_detection.multilevel_roi_align", "crop_and_resize"
-_public = public("tensorflow_roi_pooling.compat.object_detection")
+_public = functools.partial(public, "object_detection", levels="box_levels")
 
 
-@_public
+@_public()
 def multilevel_roi_align(
     features: Sequence[Any],
     boxes: Any,
@@ -52,7 +53,7 @@ def multilevel_roi_align(
     )
 
 
-@_public
+@_public(features="images", output_size="crop_size")
 def multilevel_matmul_crop_and_resize(
     images: Sequence[Any],
     boxes: Any,
@@ -67,7 +68,7 @@ def multilevel_matmul_crop_and_resize(
     )
 
 
-@_public
+@_public(features="image", output_size="crop_size")
 def matmul_crop_and_resize(
     image: Any,
     boxes: Any,
@@ -76,12 +77,12 @@ def matmul_crop_and_resize(
     scope: str | None = None,
 ) -> tf.Tensor:
     """`multilevel_matmul_crop_and_resize` on one map."""
-    return multilevel_matmul_crop_and_resize(
-        [image], boxes, None, crop_size, extrapolation_value, scope
+    return multilevel_roi_align(
+        [image], boxes, None, crop_size, 1, 1, True, extrapolation_value, scope
     )
 
 
-@_public
+@_public(features="images")
 def multilevel_native_crop_and_resize(
     images: Sequence[Any], boxes: Any, box_levels: Any, crop_size: Any, scope: str | None = None
 ) -> tf.Tensor:
@@ -89,19 +90,23 @@ def multilevel_native_crop_and_resize(
 
     Levels may be floats. A box whose level is that of no map gives zeros.
     """
-    if box_levels is not None:
-        box_levels = _matching_map(box_levels, len(pyramid.list_maps(_CROP, images)))
-    boxes = grouped_boxes(_CROP, boxes, takes_16_bits=False)
-    options = {"box_gradients": True, "dtype": tf.float32}
-    return extract(_CROP, images, boxes, crop_size, levels=box_levels, name=scope, **options)
+    return _native(images, boxes, box_levels, crop_size, scope)
 
 
-@_public
+@_public(features="image")
 def native_crop_and_resize(
     image: Any, boxes: Any, crop_size: Any, scope: str | None = None
 ) -> tf.Tensor:
     """`multilevel_native_crop_and_resize` on one map."""
-    return multilevel_native_crop_and_resize([image], boxes, None, crop_size, scope)
+    return _native([image], boxes, None, crop_size, scope)
+
+
+def _native(images: Any, boxes: Any, levels: Any, size: Any, name: str | None) -> tf.Tensor:
+    if levels is not None:
+        levels = _matching_map(levels, len(pyramid.list_maps(_CROP, images)))
+    boxes = grouped_boxes(_CROP, boxes, takes_16_bits=False)
+    options = {"box_gradients": True, "dtype": tf.float32}
+    return extract(_CROP, images, boxes, size, levels=levels, name=name, **options)
 
 
 def _matching_map(box_levels: Any, num_maps: int) -> tf.Tensor:

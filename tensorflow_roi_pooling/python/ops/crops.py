@@ -9,7 +9,7 @@ from tensorflow_roi_pooling.python.ops.extract import extract
 from tensorflow_roi_pooling.python.ops.public import public
 
 
-@public()
+@public(features="image")
 def crop_and_resize(
     image: Any,
     boxes: Any,
@@ -53,7 +53,7 @@ def crop_and_resize(
     return _crop("crop_and_resize", **locals() | {"image": [image]})
 
 
-@public()
+@public(features="image")
 def crop_and_resize_3d(
     image: Any,
     boxes: Any,

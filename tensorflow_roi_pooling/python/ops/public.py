@@ -2,31 +2,43 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import private
+from tensorflow_roi_pooling.python.methods import METHODS
 from tensorflow_roi_pooling.python.ops import precision
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MESSAGE = re.compile(r"(\S+): (\w+)(.*)", re.DOTALL)  # The method, the argument, and the rest.
 
-def public(module: str = "tensorflow_roi_pooling") -> Callable[[Function], Function]:
-    """Lets tf_keras call a function on its symbolic tensors, and save it by its public name."""
+
+def public(stand_in: str | None = None, **own_names: str) -> Callable[[Function], Function]:
+    """Lets tf_keras call and store a function, keeps AutoGraph out, and words errors as its own.
+
+    Args:
+        stand_in: The function's module in `compat`, if it has one.
+        **own_names: What the function calls each argument that `extract` knows by another name.
+    """
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
+        name = f"{stand_in}.{function.__name__}" if stand_in else function.__name__
 
         # TensorFlow's `add_dispatch_support` does this too, but costs an eager call up to 10 µs.
         @functools.wraps(function)
         def op(*args: Any, **kwargs: Any) -> Any:
             try:
                 return function(*args, **kwargs)
-            except (TypeError, ValueError):
+            except (TypeError, ValueError) as error:
                 if (layer_output := private.call_as_layer(op, args, kwargs)) is not None:
                     return layer_output
+                if (match := _MESSAGE.fullmatch(str(error))) and match[1] in METHODS:
+                    error.args = (f"{name}: {own_names.get(match[2], match[2])}{match[3]}",)
                 raise
 
         @functools.wraps(function)
@@ -40,7 +52,10 @@ def public(module: str = "tensorflow_roi_pooling") -> Callable[[Function], Funct
         for wrapper in (op, as_loaded):
             # tf_keras does not look through `functools.wraps` for the arguments.
             vars(wrapper).update(marks, __signature__=signature)
-        private.register_for_tf_keras(f"{module}.{function.__name__}", op, as_loaded)
+            # tf.function would swap an argument for what it wraps, which has no mark.
+            del vars(wrapper)["__wrapped__"]
+        package = "tensorflow_roi_pooling.compat" if stand_in else "tensorflow_roi_pooling"
+        private.register_for_tf_keras(f"{package}.{name}", op, as_loaded)
         return cast(Function, op)
 
     return decorate
