@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tensorflow_roi_pooling as roi
 from tests.ops import scenes
 from tests.ops.scenes import every_variant
 from tests.support import running
@@ -64,6 +65,28 @@ def test_boxes_after_non_max_suppression(device):
     compiled = running.run(device, "xla", *arguments, launches=2)
     scenes.assert_all_close(compiled, running.run("/CPU:0", "eager", *arguments))
     assert 0 < len(compiled[0]) < 10
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_a_loop_s_gradient_with_kept_boxes_padded_to_a_fixed_count(order, device):
+    """Suppression keeps 1 box of one image and 2 of the other, and each crop has 9 samples."""
+    boxes = np.float32([[[0, 0, 0.4, 0.4]] * 2, [[0, 0, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9]]])[order]
+
+    def crop_kept(pair):
+        image, boxes = pair
+        kept, count = tf.image.non_max_suppression_padded(
+            boxes, [0.9, 0.8], 2, pad_to_max_output_size=True
+        )
+        indices = tf.where(tf.range(2) < count, 0, -1)
+        return roi.crop_and_resize(image[None], tf.gather(boxes, kept), indices, 3)
+
+    def call(images, boxes):
+        return tf.map_fn(crop_kept, (images, boxes), fn_output_signature=tf.float32)
+
+    images = np.ones((2, 8, 8, 1), np.float32)
+    output, grad = running.run(device, "xla", with_ones_upstream(call), images, boxes, launches=2)
+    np.testing.assert_allclose(output.sum(), 27, 1e-6)
+    np.testing.assert_allclose(grad.sum((1, 2, 3)), np.array([9, 18])[order], 1e-6)
 
 
 @pytest.mark.parametrize("variant", ["pooling", "multilevel"])
