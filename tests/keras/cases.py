@@ -25,7 +25,7 @@ class Case(NamedTuple):
 
     def inputs(self, features, boxes):
         """Adapts [N, H, W, C] features and [N, R, 5] boxes, arrays or symbolic, to the op."""
-        if self.op == "multilevel_roi_align":
+        if self.op.startswith("multilevel"):
             features = [features, features[:, ::2, ::2]]
         return features, boxes if self.op == "roi_align_rotated" else boxes[:, :, :4]
 
@@ -37,7 +37,7 @@ class Case(NamedTuple):
         return output.reshape(*boxes.shape[:2], *output.shape[1:])
 
 
-CASES = [
+FIRST_CASES = [
     Case("RoIPooling", "roi_pooling", {"spatial_scale": 0.5}),
     Case("RoIAlign", "roi_align", {"spatial_scale": 0.5, "mode": "max", **ALIGN}),
     Case(
@@ -51,6 +51,10 @@ CASES = [
     Case("PSRoIPooling", "ps_roi_pooling", {"spatial_scale": 0.5}),
     Case("PSRoIAlign", "ps_roi_align", {"spatial_scale": 0.5, "sampling_ratio": 2}),
 ]
+"""Those of release 0.1.0."""
+
+PYRAMID = {"strides": (2, 4), "canonical_size": 8, "canonical_level": 2}
+CASES = [*FIRST_CASES, Case("MultilevelRoIPooling", "multilevel_roi_pooling", PYRAMID)]
 
 
 @contextlib.contextmanager
@@ -71,11 +75,11 @@ def make_inputs(batch=2):
     return rng.normal(size=(batch, 9, 11, 12)).astype(np.float32), boxes.astype(np.float32)
 
 
-def make_family_model():
+def make_family_model(cases=CASES):
     """A functional model of unknown sizes that gives each case's output, by the op's name."""
     features = keras.Input((None, None, 12), name="features")
     boxes = keras.Input((None, 5), name="boxes")
-    outputs = {case.op: case.layer(name=case.op)(*case.inputs(features, boxes)) for case in CASES}
+    outputs = {case.op: case.layer(name=case.op)(*case.inputs(features, boxes)) for case in cases}
     return keras.Model([features, boxes], outputs)
 
 
@@ -122,7 +126,7 @@ def check_detector_model(run):
     check("by_axis", "roi_pooling", features, corners, labels, spatial_scale=(0.5, 0.25))
 
 
-def check_family_outputs(outputs, features, boxes):
-    for case in CASES:
+def check_family_outputs(outputs, features, boxes, cases=CASES):
+    for case in cases:
         expected = case.expected(features, boxes)
         np.testing.assert_allclose(outputs[case.op], expected, 1e-5, 1e-5, err_msg=case.op)

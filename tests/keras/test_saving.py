@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from tests.keras.cases import (
+    FIRST_CASES,
     check_detector_model,
     check_family_outputs,
     make_detector_model,
@@ -73,7 +74,7 @@ def test_a_stored_keras_file_loads_after_a_plain_import(tmp_path):
         """,
         tmp_path,
     )
-    check_family_outputs(np.load(tmp_path / "outputs.npz"), FEATURES, BOXES)
+    check_family_outputs(np.load(tmp_path / "outputs.npz"), FEATURES, BOXES, FIRST_CASES)
 
 
 def test_a_stored_saved_model_runs(device):
@@ -81,7 +82,7 @@ def test_a_stored_saved_model_runs(device):
         pytest.skip("the stored SavedModel holds native ops")
     with working_on(device):
         model = tf.saved_model.load(STORED / "family")
-        check_family_outputs(model.serve([FEATURES, BOXES]), FEATURES, BOXES)
+        check_family_outputs(model.serve([FEATURES, BOXES]), FEATURES, BOXES, FIRST_CASES)
         check_detector_model(tf.saved_model.load(STORED_DETECTOR / "detector").serve)
 
 
@@ -93,11 +94,11 @@ def test_a_stored_saved_model_has_gradients_and_exports(tmp_path):
     """Its nodes lack every input and attribute that was added since."""
     roi.export_model(STORED / "family", tmp_path / "stock")
     outputs = tf.saved_model.load(tmp_path / "stock").serve([FEATURES, BOXES])
-    check_family_outputs(outputs, FEATURES, BOXES)
+    check_family_outputs(outputs, FEATURES, BOXES, FIRST_CASES)
     if roi.build_info()["implementation"] != "native":
         return
     features, gradients = tf.constant(FEATURES), []
-    for model in (tf.saved_model.load(STORED / "family").serve, make_family_model()):
+    for model in (tf.saved_model.load(STORED / "family").serve, make_family_model(FIRST_CASES)):
         with tf.GradientTape() as tape:
             tape.watch(features)
             outputs = model([features, tf.constant(BOXES)])

@@ -22,6 +22,7 @@ VARIANTS = {
     "align_max": ("roi_align", {**_SINGLE, "mode": "max"}),
     "multilevel": ("multilevel_roi_align", _PYRAMID),
     "multilevel_max": ("multilevel_roi_align", {**_PYRAMID, "mode": "max", "sampling_ratio": 2}),
+    "multilevel_pooling": ("multilevel_roi_pooling", _PYRAMID),
     "rotated": ("roi_align_rotated", _SINGLE),
     "ps_pooling": ("ps_roi_pooling", _SINGLE),
     "ps_align": ("ps_roi_align", _SINGLE),
@@ -32,6 +33,7 @@ ONE_OF_EACH = (
     "pooling",
     "align",
     "multilevel",
+    "multilevel_pooling",
     "rotated",
     "ps_pooling",
     "ps_align",
@@ -70,7 +72,7 @@ class Scene:
         return (len(self.boxes), *self.output_size, self.maps[0].shape[-1] // bins)
 
     def features(self, maps):
-        return list(maps) if self.op == "multilevel_roi_align" else maps[0]
+        return list(maps) if self.op.startswith("multilevel") else maps[0]
 
     def call(self, maps, boxes, **kwargs):
         """The public function, with a list of maps whatever the op."""
@@ -112,7 +114,7 @@ class Scene:
 
     def check_output(self, output):
         assert output.dtype == self.dtype
-        if self.op == "roi_pooling":
+        if self.op in ("roi_pooling", "multilevel_roi_pooling"):
             np.testing.assert_array_equal(output.astype(np.float64), self.expected.output)
         assert_close(output, self.expected.output)
 

@@ -152,7 +152,7 @@ def test_box_format(variant, box_format, device):
     # Eighths of a unit on sides that are powers of two, so that every format is exact.
     scene = scenes.make(variant, size=(8, 16))
     scene = scene.replace(boxes=np.round(scene.boxes * 8) / 8)
-    kwargs = {"image_size": (16, 32)} if variant == "multilevel" else {}
+    kwargs = {"image_size": (16, 32)} if "multilevel" in variant else {}
 
     def call(maps, boxes):
         return scene.call(maps, boxes, box_format=box_format, **kwargs)
@@ -177,7 +177,7 @@ def test_formats_are_those_of_keras(box_format):
 def test_box_gradient_is_in_the_format_of_the_boxes(variant, box_format, device):
     scene = scenes.make(variant, size=(8, 16))
     boxes = np.round(scene.boxes * 8) / 8
-    kwargs = {"image_size": (16, 32)} if variant == "multilevel" else {}
+    kwargs = {"image_size": (16, 32)} if "multilevel" in variant else {}
 
     def gradient(name):
         def call(boxes, maps):

@@ -90,8 +90,9 @@ def test_empty_and_inverted_boxes(variant, device):
 
 @every_mode
 @every_dtype
-def test_argmax(dtype, mode, device):
-    scene = scenes.make("pooling", dtype, channels=19, sides=(1, 60))
+@pytest.mark.parametrize("variant", ["pooling", "multilevel_pooling"])
+def test_argmax(variant, dtype, mode, device):
+    scene = scenes.make(variant, dtype, channels=19, sides=(1, 60))
 
     def call(upstream, maps, boxes):
         with tf.GradientTape() as tape:

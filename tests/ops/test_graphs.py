@@ -77,6 +77,7 @@ def test_inference_is_one_op_without_winners(variant):
     ("variant", "forward", "winners"),
     [
         ("pooling", "TfRoiExtractWithWinners", [tf.uint16]),
+        ("multilevel_pooling", "TfRoiExtractWithWinners", [tf.uint16]),
         ("align_max", "TfRoiExtractWithWinners", [tf.uint32]),
         ("multilevel", "TfRoiExtract", []),
     ],

@@ -43,7 +43,7 @@ def any_scene(draw, variants=tuple(scenes.VARIANTS), coordinates=MODEST, dtypes=
     kwargs = dict(scene.kwargs)
     if "pooling" not in scene.op:
         kwargs["sampling_ratio"] = draw(st.integers(0, 3))
-    if scene.op.startswith(("roi_align", "multilevel")):
+    if scene.op.startswith(("roi_align", "multilevel_roi_align")):
         kwargs["aligned"] = draw(st.booleans())
     if "spatial_scale" in kwargs:
         kwargs["spatial_scale"] = draw(st.sampled_from([1, 0.5, 0.3]))

@@ -135,7 +135,10 @@ def with_levels(scene, dtype):
 
 
 @every_path
-@pytest.mark.parametrize(("variant", "dtype"), [("multilevel", "i4"), ("multilevel_max", "i8")])
+@pytest.mark.parametrize(
+    ("variant", "dtype"),
+    [("multilevel", "i4"), ("multilevel_max", "i8"), ("multilevel_pooling", "i4")],
+)
 def test_levels(variant, dtype, path, device):
     given, boxes = scenes.grouped(variant, [6, 6])
     scene, levels = with_levels(given, dtype)
@@ -235,3 +238,21 @@ def test_assign_levels_takes_every_form_and_levels_takes_its_results():
     assert relative.numpy().tolist() == [0, 1, 2, 3]
     with pytest.raises(ValueError, match=r"boxes must have shape .* got \[4, 3\]"):
         assign(SQUARES[:, 1:])
+
+
+@every_path
+def test_pooling_by_hand(path, device):
+    """The small box is cells 1 to 3 of the fine map, and the large one all of the coarse map."""
+    maps = {
+        "fine": np.arange(64.0).reshape(1, 8, 8, 1),
+        "coarse": -np.arange(16.0).reshape(1, 4, 4, 1),
+    }
+    options = {"strides": {"coarse": 16, "fine": 8}, "canonical_size": 40, "return_argmax": True}
+
+    def call(maps, boxes):
+        return roi.multilevel_roi_pooling(maps, boxes, (1, 2), implementation=path[0], **options)
+
+    boxes = np.float32([[8, 8, 24, 24], [0, 0, 48, 48]])
+    output, argmax = running.run(device, path[1], call, maps, boxes, launches=path[0] == "native")
+    assert output.ravel().tolist() == [26, 27, 0, -2]
+    assert argmax.ravel().tolist() == [26, 27, 0, 2]

@@ -16,6 +16,7 @@ VARIANTS = {
     "align_max": ("roi_align", {"spatial_scale": 0.3, "mode": "max", "aligned": False}),
     "align_fixed": ("roi_align", {"spatial_scale": 0.3, "sampling_ratio": 3}),
     "pyramid": ("multilevel_roi_align", {"strides": [4, 8], "canonical_size": 40}),
+    "pyramid_pooling": ("multilevel_roi_pooling", {"strides": [4, 8], "canonical_size": 100}),
     "rotated": ("roi_align_rotated", {"spatial_scale": 0.3, "clockwise": True}),
     "ps_pooling": ("ps_roi_pooling", {"spatial_scale": 0.3}),
     "ps_align": ("ps_roi_align", {"spatial_scale": 0.3}),
@@ -47,7 +48,7 @@ class Problem(NamedTuple):
 
     def features(self, maps=None):
         maps = self.maps if maps is None else maps
-        return list(maps) if self.op == "multilevel_roi_align" else maps[0]
+        return list(maps) if self.op.startswith("multilevel") else maps[0]
 
     def call(self, maps, boxes, implementation="portable", **extra):
         kwargs = {"output_size": OUTPUT_SIZE, **self.kwargs, **extra}

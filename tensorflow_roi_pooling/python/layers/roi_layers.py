@@ -86,6 +86,13 @@ class MultilevelRoIAlign(_PyramidLayer):
 
 
 @_register
+class MultilevelRoIPooling(_PyramidLayer):
+    """`multilevel_roi_pooling` as a layer, which is called as `MultilevelRoIAlign` is."""
+
+    _function = api.multilevel_roi_pooling
+
+
+@_register
 class CropAndResize(RoILayer):
     """`crop_and_resize` as a layer: `CropAndResize((24, 24))(image, boxes, box_indices)`.
 

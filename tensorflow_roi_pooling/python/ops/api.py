@@ -29,6 +29,16 @@ _SHARED_DOCS = {
             False is the original Mask R-CNN rule: no shift, and no box smaller than a cell.""",
     "mode": """mode: "avg" or "max", of each bin's samples.
         box_gradients: Whether box coordinates get a gradient. Needs `mode="avg"`.""",
+    "maps": """features: 1 to 8 maps `[N, H_i, W_i, C]`, all float16, bfloat16, float32 or float64.
+            A list goes from the finest to the coarsest. A dict is matched to a dict of `strides`
+            by key, or else sorted by size, or by the numbers in its keys.""",
+    "pyramid": """strides: Image units per cell of each map: increasing numbers, or a dict of them.
+        canonical_size: The side of a square box that just reaches `canonical_level`.
+        canonical_level: See `multilevel_roi_align`.
+        levels: int32 or int64, in the boxes' shape without their last axis: each box's map,
+            counted from the finest, in place of the choice by size. -1 is padding.""",
+    "image_size": """image_size: `(height, width)`, numbers or a tensor. Relative boxes need it,
+            and here are fractions of it.""",
     "keywords": """box_indices: int32 or int64 `[K]`, each box's image. Not needed if N is 1.
         box_mask: bool, in the boxes' shape without their last axis. False marks padding.
         box_format: "xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw", "rel_xyxy", "rel_yxyx",
@@ -188,26 +198,56 @@ def multilevel_roi_align(
     `log2(stride) <= canonical_level + log2(sqrt(area) / canonical_size)`, or else the finest.
 
     Args:
-        features: 1 to 8 maps `[N, H_i, W_i, C]`, all float16, bfloat16, float32 or float64. A list
-            goes from the finest to the coarsest. A dict is matched to a dict of `strides` by key,
-            or else sorted by size, or where sizes are unknown kept in its order.
+        {maps}
         {boxes}
-        strides: Image units per cell of each map: increasing numbers, or a dict of numbers.
-        canonical_size: The side of a square box that just reaches `canonical_level`.
-        canonical_level: See above.
+        {pyramid}
         {sampling_ratio}
         {aligned}
         {mode}
-        levels: int32 or int64, in the boxes' shape without their last axis: each box's map,
-            counted from the finest, in place of the rule above. -1 is padding.
-        image_size: `(height, width)`, numbers or a tensor. Relative boxes need it, and here are
-            fractions of it.
+        {image_size}
         {keywords}
 
     Returns:
         {output}
     """
     return extract("multilevel_roi_align", **locals())
+
+
+@_public
+def multilevel_roi_pooling(
+    features: Sequence[Any] | Mapping[Any, Any],
+    boxes: Any,
+    output_size: OutputSize,
+    *,
+    strides: Strides,
+    canonical_size: float = 224,
+    canonical_level: int = 4,
+    return_argmax: bool = False,
+    levels: Any = None,
+    image_size: Any = None,
+    box_indices: Any = None,
+    box_mask: Any = None,
+    box_format: str = "xyxy",
+    data_format: str = "channels_last",
+    implementation: str = "auto",
+    validate_boxes: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Runs `roi_pooling` for each box on the map that `multilevel_roi_align` would choose.
+
+    Args:
+        {maps}
+        {boxes}
+        {pyramid}
+        return_argmax: Whether to return the winning cells too.
+        {image_size}
+        {keywords}
+
+    Returns:
+        {output}
+        With `return_argmax`, a pair: that, and int32 `y * W + x` in the box's own map, or -1.
+    """
+    return extract("multilevel_roi_pooling", **locals())
 
 
 @_public

@@ -85,13 +85,15 @@ def loop_remedy(call: RoiCall) -> str:
         return f"Give {spec.method} {fixed}"
     if spec.kind.position_sensitive:
         return f"Use ps_roi_align with {fixed}"
+    if spec.kind.pyramid:
+        return f"Use multilevel_roi_align with {fixed}"
     if call.maps[0].shape[1:].is_fully_defined():
         return f"Its map is too large for its channels. Use roi_align with {fixed}"
     return "Save the model with an input_signature that fixes the map's height, width and channels"
 
 
 def _window_group(call: RoiCall) -> int | None:
-    if not call.spec.kind.always_maximum:
+    if not call.spec.kind.always_maximum or len(call.maps) > 1:
         return None
     num_boxes = call.boxes.shape[:-1].num_elements() or 0
     return plan_group(call.maps[0].shape, num_boxes * call.spec.bins)
