@@ -13,6 +13,7 @@ from tensorflow_roi_pooling.python import onnx_guard as _onnx_guard
 from tensorflow_roi_pooling.python.ops.api import (
     assign_levels,
     multilevel_roi_align,
+    multilevel_roi_align_rotated,
     multilevel_roi_pooling,
     precise_roi_pooling,
     ps_roi_align,
@@ -38,6 +39,7 @@ __all__ = [
     "crop_and_resize_3d",
     "export_model",
     "multilevel_roi_align",
+    "multilevel_roi_align_rotated",
     "multilevel_roi_pooling",
     "precise_roi_pooling",
     "ps_roi_align",

@@ -70,19 +70,22 @@ def test_detectron2_legacy_pooler_is_torchvisions_pyramid(recipes):
         check(recipes.detectron2_roi_pooler, case, case.boxes, pooler_type="ROIAlign", **kwargs)
 
 
-@pytest.mark.parametrize("kind", ["ROIAlignV2", "ROIPool"])
+@pytest.mark.parametrize("kind", ["ROIAlignV2", "ROIPool", "ROIAlignRotated"])
 def test_detectron2_pooler_is_its_op_on_each_level(recipes, kind):
     rng = np.random.default_rng(0)
     maps = [rng.normal(size=(1, 2, side, side)).astype(np.float32) for side in (32, 16)]
     boxes = np.float32([[[10, 20, 90, 110], [3, 5, 125, 120]]])  # Under and over 112.
-    scales = [1 / 4, 1 / 8]
+    if kind == "ROIAlignRotated":
+        boxes = np.float32([[[50, 65, 80, 90, 30], [64, 62, 122, 115, -75]]])
+    scales, rois = [1 / 4, 1 / 8], np.pad(boxes[0], [(0, 0), (1, 0)])
     pooled = recipes.detectron2_roi_pooler(maps, list(boxes), 3, scales, 0, kind)
     op, ratio = {
         "ROIAlignV2": (recipes.detectron2_roi_align, [0]),
         "ROIPool": (recipes.torchvision_roi_pool, []),
+        "ROIAlignRotated": (recipes.detectron2_roi_align_rotated, [0]),
     }[kind]
     for level, scale in enumerate(scales):
-        expected = op(maps[level], boxes[0], 3, scale, *ratio)
+        expected = op(maps[level], rois, 3, scale, *ratio)
         np.testing.assert_allclose(pooled[level], expected[level], 1e-5, 1e-5)
 
 

@@ -27,7 +27,7 @@ class Case(NamedTuple):
         """Adapts [N, H, W, C] features and [N, R, 5] boxes, arrays or symbolic, to the op."""
         if self.op.startswith("multilevel"):
             features = [features, features[:, ::2, ::2]]
-        return features, boxes if self.op == "roi_align_rotated" else boxes[:, :, :4]
+        return features, boxes if self.op.endswith("rotated") else boxes[:, :, :4]
 
     def expected(self, features, boxes):
         """The oracle's [N, R, ph, pw, C]."""
@@ -54,7 +54,15 @@ FIRST_CASES = [
 """Those of release 0.1.0."""
 
 PYRAMID = {"strides": (2, 4), "canonical_size": 8, "canonical_level": 2}
-CASES = [*FIRST_CASES, Case("MultilevelRoIPooling", "multilevel_roi_pooling", PYRAMID)]
+CASES = [
+    *FIRST_CASES,
+    Case("MultilevelRoIPooling", "multilevel_roi_pooling", PYRAMID),
+    Case(
+        "MultilevelRoIAlignRotated",
+        "multilevel_roi_align_rotated",
+        {**PYRAMID, **ALIGN, "clockwise": True},
+    ),
+]
 
 
 @contextlib.contextmanager

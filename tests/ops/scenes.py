@@ -24,6 +24,7 @@ VARIANTS = {
     "multilevel_max": ("multilevel_roi_align", {**_PYRAMID, "mode": "max", "sampling_ratio": 2}),
     "multilevel_pooling": ("multilevel_roi_pooling", _PYRAMID),
     "rotated": ("roi_align_rotated", _SINGLE),
+    "multilevel_rotated": ("multilevel_roi_align_rotated", {**_PYRAMID, "clockwise": True}),
     "ps_pooling": ("ps_roi_pooling", _SINGLE),
     "ps_align": ("ps_roi_align", _SINGLE),
     "precise": ("precise_roi_pooling", {**_SINGLE, "box_gradients": False}),
@@ -35,6 +36,7 @@ ONE_OF_EACH = (
     "multilevel",
     "multilevel_pooling",
     "rotated",
+    "multilevel_rotated",
     "ps_pooling",
     "ps_align",
     "precise",
@@ -166,7 +168,7 @@ def make(
         output_size = (2, *output_size)
         centers = np.column_stack([centers, random.uniform(-0.05, 1.05, num_boxes) * 4 * depth])
         extents = np.column_stack([extents, random.uniform(0.3, 5, num_boxes) * depth])
-    if op == "roi_align_rotated":
+    if op.endswith("rotated"):
         columns = [centers, extents, random.uniform(-4, 4, (num_boxes, 1))]
     else:
         columns = [centers - extents / 2, centers + extents / 2]
@@ -186,7 +188,7 @@ def grouped(variant, counts):
 def huge_boxes(scene):
     """Each would take an implementation that visits its samples for ever."""
     largest = np.finfo(np.float32).max
-    if scene.op == "roi_align_rotated":
+    if scene.op.endswith("rotated"):
         sides = [(1e9, 1e9), (1e30, 4), (4, 1e30), (largest, largest), (-largest, largest)]
         boxes = [[0, 9, 9, *pair, angle] for pair in sides for angle in (0, 0.7, 1e30)]
         return np.float32([*boxes, [0, largest, -largest, 9, 9, 1]])

@@ -146,7 +146,7 @@ FORMATS += ["center_yxhw", "rel_xywh", "rel_center_xywh"]
 
 @pytest.mark.parametrize("box_format", FORMATS)
 @pytest.mark.parametrize(
-    "variant", [v for v in scenes.ONE_OF_EACH if v not in ("rotated", "align_3d")]
+    "variant", [v for v in scenes.ONE_OF_EACH if not v.endswith(("rotated", "3d"))]
 )
 def test_box_format(variant, box_format, device):
     # Eighths of a unit on sides that are powers of two, so that every format is exact.

@@ -70,7 +70,7 @@ def test_sampling_ratio_of_minus_one_is_adaptive(device):
 def test_empty_and_inverted_boxes(variant, device):
     scene = scenes.make(variant)
     boxes = scene.boxes.copy()
-    if variant == "rotated":
+    if "rotated" in variant:
         boxes[:, 3:5] *= np.tile([[0, 0], [-1, 1], [1, -1], [-1, -1]], (3, 1))
     else:
         orders = [[1, 2, 1, 2], [3, 2, 1, 4], [1, 4, 3, 2], [3, 4, 1, 2]]

@@ -137,7 +137,12 @@ def with_levels(scene, dtype):
 @every_path
 @pytest.mark.parametrize(
     ("variant", "dtype"),
-    [("multilevel", "i4"), ("multilevel_max", "i8"), ("multilevel_pooling", "i4")],
+    [
+        ("multilevel", "i4"),
+        ("multilevel_max", "i8"),
+        ("multilevel_pooling", "i4"),
+        ("multilevel_rotated", "i8"),
+    ],
 )
 def test_levels(variant, dtype, path, device):
     given, boxes = scenes.grouped(variant, [6, 6])
@@ -147,7 +152,7 @@ def test_levels(variant, dtype, path, device):
         return given.call(maps, boxes, levels=levels, **kwargs)
 
     scene.check_call(device, path, call, given.boxes, levels)
-    scene.check_call(device, path, call, boxes.reshape(2, 6, 4), levels.reshape(2, 6))
+    scene.check_call(device, path, call, boxes.reshape(2, 6, -1), levels.reshape(2, 6))
 
 
 @every_path
@@ -256,3 +261,25 @@ def test_pooling_by_hand(path, device):
     output, argmax = running.run(device, path[1], call, maps, boxes, launches=path[0] == "native")
     assert output.ravel().tolist() == [26, 27, 0, -2]
     assert argmax.ravel().tolist() == [26, 27, 0, 2]
+
+
+TURNED = np.float32(
+    [
+        [256, 256, 30, 120, 0.3],
+        [256, 256, 240, 60, 2],
+        [256, 256, 240, 240, -1],
+        [256, 256, 448, 448, 0],
+        [256, 256, 480, 2, 0],  # Long, but of little area.
+        [256, 256, -200, 300, 0],
+    ]
+)
+
+
+@every_path
+def test_a_rotated_box_s_level_comes_from_its_sides(path, device):
+    def call(maps, boxes):
+        options = {"strides": STRIDES, "sampling_ratio": 1, "implementation": path[0]}
+        return tf.reshape(roi.multilevel_roi_align_rotated(maps, boxes, 1, **options), [-1])
+
+    read = running.run(device, path[1], call, COARSEST_FIRST, TURNED, launches=path[0] == "native")
+    assert_reads(read, [4, 8, 16, 32, 4, 4])

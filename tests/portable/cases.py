@@ -18,6 +18,7 @@ VARIANTS = {
     "pyramid": ("multilevel_roi_align", {"strides": [4, 8], "canonical_size": 40}),
     "pyramid_pooling": ("multilevel_roi_pooling", {"strides": [4, 8], "canonical_size": 100}),
     "rotated": ("roi_align_rotated", {"spatial_scale": 0.3, "clockwise": True}),
+    "pyramid_rotated": ("multilevel_roi_align_rotated", {"strides": [4, 8], "canonical_size": 40}),
     "ps_pooling": ("ps_roi_pooling", {"spatial_scale": 0.3}),
     "ps_align": ("ps_roi_align", {"spatial_scale": 0.3}),
     "max_fixed": ("roi_align", {"spatial_scale": 0.3, "mode": "max", "sampling_ratio": 2}),
@@ -74,7 +75,7 @@ def make(variant, num_boxes=9, dtype=np.float32):
     maps = [rng.standard_normal((2, *size, 12)).astype(dtype) for size in sizes]
     near, sides = (rng.uniform(*span, (num_boxes, len(sizes[0]))) for span in [(-9, 35), (2, 40)])
     columns = [rng.integers(2, size=(num_boxes, 1)), near, near + sides]
-    if op == "roi_align_rotated":
+    if op.endswith("rotated"):
         columns = [*columns[:2], sides, rng.uniform(-4, 4, (num_boxes, 1))]
     return Problem(op, kwargs, maps, np.hstack(columns).astype(np.float32))
 

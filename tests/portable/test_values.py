@@ -152,6 +152,7 @@ def test_extreme_boxes_give_the_native_results(variant):
     boxes = np.random.default_rng(1).choice([*plain * 4, *extreme], (200, problem.boxes.shape[1]))
     boxes[:, 0] = 1
     overflowing = {"box_format": "xywh"} if "pyramid" in variant else {"spatial_scale": 2.0}
+    overflowing = {} if variant == "pyramid_rotated" else overflowing
     native, stock = (
         problem.call(problem.maps, boxes, implementation, **overflowing)
         for implementation in ("native", "portable")

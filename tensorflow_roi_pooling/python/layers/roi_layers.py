@@ -93,6 +93,13 @@ class MultilevelRoIPooling(_PyramidLayer):
 
 
 @_register
+class MultilevelRoIAlignRotated(_PyramidLayer):
+    """`multilevel_roi_align_rotated` as a layer, which is called as `MultilevelRoIAlign` is."""
+
+    _function = api.multilevel_roi_align_rotated
+
+
+@_register
 class CropAndResize(RoILayer):
     """`crop_and_resize` as a layer: `CropAndResize((24, 24))(image, boxes, box_indices)`.
 

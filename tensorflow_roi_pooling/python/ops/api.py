@@ -251,6 +251,38 @@ def multilevel_roi_pooling(
 
 
 @_public
+def multilevel_roi_align_rotated(
+    features: Sequence[Any] | Mapping[Any, Any],
+    boxes: Any,
+    output_size: OutputSize,
+    *,
+    strides: Strides,
+    canonical_size: float = 224,
+    canonical_level: int = 4,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+    levels: Any = None,
+    box_indices: Any = None,
+    box_mask: Any = None,
+    box_format: str = "xyxy",
+    data_format: str = "channels_last",
+    implementation: str = "auto",
+    validate_boxes: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Runs `roi_align_rotated` for each box on the map of a pyramid that suits its area, `w * h`.
+
+    The arguments that are not listed here, and the result, are that function's.
+
+    Args:
+        {maps}
+        {pyramid}
+    """
+    return extract("multilevel_roi_align_rotated", **locals())
+
+
+@_public
 def assign_levels(
     boxes: Any,
     *,

@@ -127,7 +127,7 @@ def _locate(call: RoiCall, table: Table, rows: Rows, output_size: Sequence[Size]
     slots, coordinates, image, chosen, usable, bad = rows
     near, far = _corners(spec, coordinates)
     if chosen is None:
-        sides = far - near
+        sides = far if spec.kind.is_rotated else far - near
         chosen = choose_maps(spec, num_maps, sides[0] * sides[1], call.image_meta)
     map_size = tf.transpose(tf.gather(table.map_sizes, chosen))
     # TFLite cannot unstack an empty tensor, which this is if there are no boxes.
