@@ -283,3 +283,18 @@ def test_a_rotated_box_s_level_comes_from_its_sides(path, device):
 
     read = running.run(device, path[1], call, COARSEST_FIRST, TURNED, launches=path[0] == "native")
     assert_reads(read, [4, 8, 16, 32, 4, 4])
+
+
+@every_mode
+def test_assign_levels_of_rotated_boxes(mode, device):
+    assign = functools.partial(roi.assign_levels, strides=STRIDES, rotated=True)
+    with_images = np.column_stack([np.float32([0, 0, -1, 0, 0, 0]), TURNED])
+    at_minus_one = TURNED * np.float32([0, 1, 1, 1, 1]) - np.float32([1, 0, 0, 0, 0])
+    for boxes, expected in [
+        (at_minus_one, [0, 1, 2, 3, 0, 0]),  # The first of five columns is no image index.
+        (with_images, [0, 1, -1, 3, 0, 0]),
+        (TURNED.reshape(2, 3, 5), [[0, 1, 2], [3, 0, 0]]),
+    ]:
+        assert running.run(device, mode, assign, boxes, launches=0).tolist() == expected
+    with pytest.raises(ValueError, match=r"assign_levels: boxes must have shape .* got \[4, 4\]"):
+        assign(SQUARES)

@@ -289,6 +289,7 @@ def assign_levels(
     strides: Strides,
     canonical_size: float = 224,
     canonical_level: int = 4,
+    rotated: bool = False,
     image_size: Any = None,
     box_indices: Any = None,
     box_mask: Any = None,
@@ -297,11 +298,13 @@ def assign_levels(
 ) -> Any:
     """Returns the map that `multilevel_roi_align`, given the same arguments, chooses for each box.
 
+    With `rotated`, the boxes and the choice are those of `multilevel_roi_align_rotated`.
+
     Returns:
         int32 indices from the finest map, and -1 for padding, which `levels=` takes as they are.
         They have the boxes' shape without its last axis. A list of boxes gives them end to end.
     """
-    return choose_levels("multilevel_roi_align", **locals())
+    return choose_levels(**locals())
 
 
 @_public

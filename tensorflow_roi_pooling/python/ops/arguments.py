@@ -116,8 +116,8 @@ def _check_plain(
         spec,
         channels_first,
         implementation,
-        _check_flag(method, "validate_boxes", validate_boxes),
-        _check_flag(method, "return_argmax", return_argmax),
+        check_flag(method, "validate_boxes", validate_boxes),
+        check_flag(method, "return_argmax", return_argmax),
         dtype,
         is_one_op=not (channels_first or implementation == "portable" or spec.needs_image_size),
         is_one_of_many=_is_one_of_many(spec),
@@ -156,7 +156,7 @@ def _check_option(method: str, name: str, value: Any) -> Any:
     if isinstance(option.limit, OneOf):
         return check_choice(method, name, value, option.limit.names)
     if option.type is bool:
-        return _check_flag(method, name, value)
+        return check_flag(method, name, value)
     return check_real(method, name, value, option.limit)
 
 
@@ -187,9 +187,9 @@ def check_real(method: str, name: str, value: Any, limit: Real | None) -> float:
     return float(value)
 
 
-def _check_flag(method: str, name: str, value: Any) -> bool:
-    if isinstance(value, bool):
-        return value
+def check_flag(method: str, name: str, value: Any) -> bool:
+    if isinstance(value, (bool, np.bool_)):
+        return bool(value)
     raise TypeError(f"{method}: {name} must be True or False, got {value!r}")
 
 

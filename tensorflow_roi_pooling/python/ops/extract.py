@@ -75,15 +75,11 @@ def extract(
 
 
 def choose_levels(
-    method: str,
-    boxes: Any,
-    box_indices: Any,
-    box_mask: Any,
-    image_size: Any,
-    name: Any,
-    **rule: Any,
+    boxes: Any, box_indices: Any, box_mask: Any, image_size: Any, name: Any, **rule: Any
 ) -> Any:
     """The levels that `extract` would choose for a pyramid's boxes."""
+    is_rotated = arguments.check_flag("assign_levels", "rotated", rule.pop("rotated"))
+    method = "multilevel_roi_align_rotated" if is_rotated else "multilevel_roi_align"
     rule["strides"] = pyramid.list_strides(method, rule["strides"])
     spec = arguments.check(method, 1, rule).spec
     with _name_scope(method, name) as scope:

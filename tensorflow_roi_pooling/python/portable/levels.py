@@ -19,13 +19,16 @@ _PAST_HALF_AN_OCTAVE = float.fromhex("0x1.6a09e8p0")
 def assign_levels(call: RoiCall) -> tf.Tensor:
     """The int32 level of each absolute box, in the boxes' shape, and -1 for padding."""
     spec, rows = call.spec, rounded(tf.stop_gradient(call.boxes))
-    near, far = map(rounded, spec.format.layout.corners(rows[..., -4:-2], rows[..., -2:]))
-    sides = far - near
+    if spec.kind.is_rotated:
+        sides = rows[..., -3:-1]
+    else:
+        near, far = map(rounded, spec.format.layout.corners(rows[..., -4:-2], rows[..., -2:]))
+        sides = far - near
     levels = choose_maps(spec, len(spec.strides), sides[..., 0] * sides[..., 1])
     if call.box_indices is not None:
         levels = tf.where(tf.equal(call.box_indices, -1), -1, levels)
-    elif not rows.shape[-1:].is_fully_defined() or rows.shape[-1] == 5:
-        has_column = tf.equal(tf.shape(rows, tf.int32)[-1], 5)
+    elif not rows.shape[-1:].is_fully_defined() or rows.shape[-1] > spec.kind.columns:
+        has_column = tf.shape(rows, tf.int32)[-1] > spec.kind.columns
         levels = tf.where(has_column & tf.equal(rows[..., 0], -1.0), -1, levels)
     return levels if call.box_mask is None else tf.where(call.box_mask, levels, -1)
 
