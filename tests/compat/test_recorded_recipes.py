@@ -89,6 +89,15 @@ def test_detectron2_pooler_is_its_op_on_each_level(recipes, kind):
         np.testing.assert_allclose(pooled[level], expected[level], 1e-5, 1e-5)
 
 
+def test_detectron2_mask_targets_are_its_op_on_float_masks(recipes):
+    masks = np.random.default_rng(0).random((2, 20, 30)) < 0.5
+    rois = np.float32([[0, 1.3, 2.1, 17.7, 15.2], [1, 8.6, -2.3, 33.1, 11.4]])
+    expected = recipes.detectron2_roi_align(np.float32(masks[:, None]), rois, 5, 1.0, 0)[:, 0]
+    targets = recipes.detectron2_mask_targets(masks, rois[:, 1:], 5)
+    np.testing.assert_array_equal(targets, expected >= 0.5)
+    assert 0 < np.mean(targets) < 1
+
+
 def test_the_mmcv_recipe_reads_the_column_that_the_page_warns_of(recipes):
     columns = np.arange(70, dtype=np.float32).reshape(1, 1, 1, 70)
     output = recipes.mmcv_roi_pool(columns, [[0, 7, 0, 63, 0]], (1, 7))

@@ -335,7 +335,7 @@ def test_an_empty_image_gives_the_extrapolation_value(device, implementation):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"image": RAMP > 0}, TypeError, "image must hold floats or integers, got bool"),
+        ({"image": RAMP * 1j}, TypeError, "image must hold floats, integers or bools, got complex"),
         ({"image": RAMP[0]}, ValueError, r"must have shape \[batch, height, width, channels\]"),
         ({"boxes": WHOLE[None]}, ValueError, r"boxes must have shape \[num_boxes, 4\]"),
         ({"box_indices": None}, TypeError, "box_indices must hold each box's image"),

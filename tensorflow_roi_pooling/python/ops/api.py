@@ -122,6 +122,7 @@ def roi_align(
 
     Args:
         {features}
+            Or uint8 or bool, such as masks, which are read as they are and give float32.
         {boxes}
         {spatial_scale}
         {sampling_ratio}

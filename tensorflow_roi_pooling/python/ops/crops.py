@@ -30,7 +30,7 @@ def crop_and_resize(
     image and the boxes get a gradient.
 
     Args:
-        image: `[N, H, W, C]`, of floats or integers.
+        image: `[N, H, W, C]`, of floats, integers or bools.
         boxes: `[K, 4]`, as `(y1, x1, y2, x2)`. 0 and 1 are the centres of the first and last cells.
             A NaN or infinite coordinate gives NaN for that box.
         box_indices: `[K]`, each box's image. -1 is padding and gives zeros.
@@ -73,7 +73,7 @@ def crop_and_resize_3d(
     The arguments that are not listed here are that function's.
 
     Args:
-        image: `[N, D, H, W, C]`, of floats or integers.
+        image: `[N, D, H, W, C]`, of floats, integers or bools.
         boxes: `[K, 6]`, as `(z1, y1, x1, z2, y2, x2)`: the order of the volume's axes. 0 and 1 are
             the centres of the first and last cells.
         crop_size: `(depth, height, width)` or an int.

@@ -53,14 +53,16 @@ def _convert_map(method: str, value: Any, dtype: tf.DType | None) -> tf.Tensor:
     if tensor.dtype in (FLOAT_DTYPES if dtype is None else (dtype, tf.float64)):
         return tensor
     kind = METHODS[method]
-    if kind.reads_bytes and tensor.dtype is tf.uint8:
+    if kind.reads_bytes and (tensor.dtype is tf.uint8 or tensor.dtype is tf.bool):
         return tensor
     if kind.grid is not Grid.POINTS:
-        expected = "be float16, bfloat16, float32 or float64"
+        expected = (
+            "be float16, bfloat16, float32 or float64" + ", or uint8 or bool" * kind.reads_bytes
+        )
     elif is_real(tensor.dtype):
         return tf.cast(tensor, tf.float64 if dtype is tf.float64 else tf.float32)
     else:
-        expected = "hold floats or integers"
+        expected = "hold floats, integers or bools"
     raise TypeError(f"{method}: features must {expected}, got {tensor.dtype.name}")
 
 

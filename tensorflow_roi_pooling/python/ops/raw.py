@@ -20,11 +20,12 @@ _ANYWHERE = contextlib.nullcontext()
 def extract(call: RoiCall) -> tf.Tensor:
     """The forward pass."""
     maps, attributes = call.maps, (*call.spec, call.validate_boxes)
-    has_bytes = maps[0].dtype is tf.uint8
+    dtype = maps[0].dtype
+    has_bytes = dtype is tf.uint8 or dtype is tf.bool
     with _unclustered(call):
         if call.output_size is None and not has_bytes:
             return LIBRARY.ops.tf_roi_extract(maps, *_box_inputs(call), *attributes)
-        size, dtype = _listed(call.output_size), tf.float32 if has_bytes else maps[0].dtype
+        size, dtype = _listed(call.output_size), tf.float32 if has_bytes else dtype
         output = LIBRARY.ops.tf_roi_crop(maps, *_box_inputs(call), size, dtype, *attributes)
     if size:
         private.mark_as_xla_constant(output, "output_size")

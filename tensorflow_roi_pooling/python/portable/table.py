@@ -16,7 +16,7 @@ class Table(NamedTuple):
     """
 
     rows: tf.Tensor
-    """[rows, output channels], in the dtype of sums, or uint8 if the maps are."""
+    """[rows, output channels], in the dtype of sums, or uint8 if the maps are uint8 or bool."""
     num_rows: Size
     dtype: tf.DType
     """That of sums."""
@@ -32,7 +32,7 @@ class Table(NamedTuple):
 def build_table(spec: RoiSpec, maps: Sequence[tf.Tensor]) -> Table:
     """Stacks the cells of checked maps."""
     dtype = tf.float64 if maps[0].dtype == tf.float64 else tf.float32
-    stored = tf.uint8 if maps[0].dtype == tf.uint8 else dtype
+    stored = dtype if maps[0].dtype.is_floating else tf.uint8
     shapes = [sizes_of(features, spec.kind.axes + 2) for features in maps]
     batch, *_, channels = shapes[0]
     rows_per_cell = 1
