@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
+from tensorflow_roi_pooling.python.library import LIBRARY
 from tests.keras.cases import working_on
 from tests.support import crop_oracle
 
@@ -61,6 +62,13 @@ def save_matterport(path):
     tf.saved_model.save(module, str(path))
 
 
+def check_matterport(serve):
+    boxes = np.float32([0.1, 0.2, 0.4, 0.9])[None, :, None] * np.float32([0, 0, 1, 1])
+    for side, levels in [(560, [2, 3, 4, 5]), (1120, [3, 4, 5, 5])]:
+        crops = serve(boxes, np.float32([[0, 0, 0, 0, side, side]]))
+        np.testing.assert_allclose(np.ravel(crops), levels, 1e-6)
+
+
 def test_keras_file_and_export(tmp_path, device):
     with working_on(device):
         make_model().save(tmp_path / "model.keras")
@@ -99,12 +107,25 @@ def test_the_stored_matterport_model_chooses_its_levels(exported, tmp_path, devi
         roi.export_model(path, path := tmp_path / "stock")
     elif roi.build_info()["implementation"] != "native":
         pytest.skip("the stored SavedModel holds native ops")
-    boxes = np.float32([0.1, 0.2, 0.4, 0.9])[None, :, None] * np.float32([0, 0, 1, 1])
     with (tf.device if exported else working_on)(device):
-        serve = tf.saved_model.load(path).serve
-        for side, levels in [(560, [2, 3, 4, 5]), (1120, [3, 4, 5, 5])]:
-            crops = serve(boxes, np.float32([[0, 0, 0, 0, side, side]]))
-            np.testing.assert_allclose(np.ravel(crops), levels, 1e-6)
+        check_matterport(tf.saved_model.load(path).serve)
+
+
+def test_a_node_of_matterport_s_from_release_0_2_has_its_gradient(device):
+    """That release stored it as a crop_and_resize with an image_meta."""
+    if roi.build_info()["implementation"] != "native":
+        pytest.skip("it runs a native op")
+    inputs = {"boxes": [[[0, 0, 0.4, 0.4]]], "image_meta": [tf.fill([1, 6], 560.0)]}
+    inputs |= {"box_indices": [], "box_mask": [], "levels": []}
+    attributes = {"method": "crop_and_resize", "output_height": 2, "output_width": 2}
+
+    @tf.function
+    def gradient(maps):
+        return tf.gradients(LIBRARY.ops.tf_roi_extract(maps, **inputs, **attributes), maps)
+
+    with working_on(device):
+        grads = gradient([tf.ones([1, 2, 2, 1]) for _ in range(4)])
+    np.testing.assert_allclose(np.sum(grads, (1, 2, 3, 4)), [0, 0, 4, 0], 1e-6)
 
 
 def test_mixed_precision_narrows_the_output_but_not_the_boxes():
