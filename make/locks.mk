@@ -4,9 +4,6 @@ LOCKED := $(call on_x86_64,$(RELEASES),tensorflow) $(call on_aarch64,$(RELEASES)
 LOCK_TARGETS := lock-dev $(LOCKED:%=lock-environment/%) $(TOOLCHAINS:%=lock-toolchain/%)
 .PHONY: locks $(LOCK_TARGETS)
 
-# What a release needs and does not declare.
-LIMITS_2.20 := numpy<2.6
-
 locks: $(LOCK_TARGETS) ## Renew every lock with the newest packages that fit
 
 # Neither comments nor options are written, so no lock names the index that it came from.
@@ -17,12 +14,12 @@ lock-dev: | venv
 		pyproject.toml
 
 $(LOCKED:%=lock-environment/%): lock-environment/%: | venv
-	printf '%s\n' $(TEST_TOOLS) '$(LIMITS_$(call release_of,$*))' \
+	printf '%s\n' $(TEST_TOOLS) \
 		$(foreach name,$(if $(filter x86_64/%,$*),$(DISTRIBUTIONS),tensorflow), \
 			'$(name)==$(call release_of,$*).*') $(if $(filter $*,$(WITH_ONNX)),onnxruntime) | \
 	$(call uv_with,$*) $(call lock,$(call lock_of,$*)) --python-version $(call python_of,$*) \
-		--python-platform $(call machine_of,$*)-manylinux_2_28 - \
-		$(if $(filter $*,$(WITH_ONNX)),--extra onnx pyproject.toml)
+		--python-platform $(call machine_of,$*)-manylinux_2_28 - pyproject.toml \
+		$(if $(filter $*,$(WITH_ONNX)),--extra onnx)
 
 $(TOOLCHAINS:%=lock-toolchain/%): lock-toolchain/%:
 	$(call conda_create,$*) --prefix $(T)/unmade --dry-run --json $($*_PACKAGES) | python3 -c \

@@ -143,5 +143,6 @@ $(R)/aarch64/%/.installed: $$(call lock_of,aarch64/$$*) | venv $(T)/clang/.ready
 # The one environment that is not locked.
 $(R)/$(NIGHTLY_ENVIRONMENT)/.installed: | venv
 	$(call uv_with,$(@D)) venv --clear --python $(call python_of,$(@D)) $(@D)
-	$(call install_into,$(NIGHTLY_ENVIRONMENT)) --upgrade tf-nightly build setuptools $(TEST_TOOLS)
+	$(call install_into,$(NIGHTLY_ENVIRONMENT)) --upgrade tf-nightly 'numpy<2.6' \
+		build setuptools $(TEST_TOOLS)
 	touch $@

@@ -40,7 +40,7 @@ _LAYOUT_HEADERS = (
 _IDENTIFY = """
 import importlib.util, os
 spec = importlib.util.find_spec("tensorflow")
-print(spec and (spec.origin, os.stat(spec.origin).st_ctime_ns))
+print(spec and spec.origin and (spec.origin, os.stat(spec.origin).st_ctime_ns))
 """
 
 _DESCRIBE = """
@@ -78,6 +78,10 @@ class TensorFlowBuild:
 
         flags = (flag for flag in tf.sysconfig.get_compile_flags() if not flag.startswith("-I"))
         return TensorFlowBuild(tf.__version__, Path(tf.sysconfig.get_lib()), tuple(flags))
+
+    @staticmethod
+    def is_installed_for(*python: str) -> bool:
+        return _ask(python, _IDENTIFY) != "None"
 
     @staticmethod
     def installed_for(*python: str, notes: Path | None = None) -> TensorFlowBuild:

@@ -6,7 +6,6 @@ TF_OP_KIT_PORTABLE=1 leaves all native code out. TF_OP_KIT_PREBUILT=DIR takes it
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import sys
@@ -36,24 +35,19 @@ def setup_arguments() -> dict[str, Any]:
     if environment_flag("TF_OP_KIT_PORTABLE") or sys.platform != "linux":
         say("Building without compiled kernels: the ops will run as stock TensorFlow ops")
         return {}
-    has_headers = bool(os.environ.get("TF_OP_KIT_PREBUILT")) or _tensorflow() is not None
+    has_headers = os.environ.get("TF_OP_KIT_PREBUILT") or _python_with_tensorflow()
     return {
         "distclass": _NativeDistribution,
         "cmdclass": {"build_ext": _BuildLibraries, "bdist_wheel": _AnyPythonWheel},
-        "setup_requires": [] if has_headers else ["tensorflow>=2.16"],
+        # These are the limits in pyproject.toml, so that the build has what will be installed.
+        "setup_requires": [] if has_headers else ["tensorflow>=2.16", "numpy<2.6"],
     }
 
 
-def _tensorflow() -> TensorFlowBuild | None:
-    """The TensorFlow that the package is being installed beside, else that of the build."""
-    for python in (_OUTSIDE_ISOLATION, (sys.executable,)):
-        with contextlib.suppress(BuildError):
-            return TensorFlowBuild.installed_for(*python, notes=_work_directory())
-    return None
-
-
-def _work_directory() -> Path:
-    return Path.cwd() / "build" / "objects"  # That of `make build`, so each spares the other.
+def _python_with_tensorflow() -> tuple[str, ...] | None:
+    """That of the environment that is being installed into, else that of the build."""
+    pythons = (_OUTSIDE_ISOLATION, (sys.executable,))
+    return next((python for python in pythons if TensorFlowBuild.is_installed_for(*python)), None)
 
 
 class _NativeDistribution(setuptools.Distribution):
@@ -90,7 +84,8 @@ class _BuildLibraries(build_ext):
 
 def _compile(packages: list[OpPackage], root: Path | None) -> None:
     toolchain = Settings.load(Path.cwd()).announced_toolchain()
-    # Asking again raises the reason why there is none.
-    tensorflow = _tensorflow() or TensorFlowBuild.installed_for(sys.executable)
-    builder = Builder(toolchain, _work_directory(), default_jobs(), ccache=Ccache.find())
+    work = Path.cwd() / "build" / "objects"  # That of `make build`, so each spares the other.
+    python = _python_with_tensorflow() or (sys.executable,)
+    tensorflow = TensorFlowBuild.installed_for(*python, notes=work)
+    builder = Builder(toolchain, work, default_jobs(), ccache=Ccache.find())
     builder.build(packages, [tensorflow], root)

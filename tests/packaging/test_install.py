@@ -74,6 +74,16 @@ def test_the_portable_wheel_runs_every_package_with_one_warning_each(source, ins
     assert install(wheel) == "None None None 3"
 
 
+def test_a_tensorflow_that_cannot_be_imported_is_reported_and_not_replaced(source, tmp_path):
+    run(sys.executable, "-m", "venv", "environment", directory=tmp_path)
+    (site,) = tmp_path.glob("environment/lib/*/site-packages")
+    (site / "tensorflow.py").write_text("raise AttributeError('its own reason')")
+    command = [tmp_path / "environment/bin/pip", "install", "--no-deps", source]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "its own reason" in result.stderr
+
+
 @pytest.mark.slow
 def test_from_a_directory(source, install):
     assert install(source) == "bundled bundled bundled 0"

@@ -14,6 +14,12 @@ def test_conda_names_a_folder_as_on_github(tmp_path):
     assert f" {conda} create " in run(*environment, *make, directory=ROOT)
 
 
+def test_no_lock_has_a_numpy_that_tensorflow_cannot_be_imported_beside():
+    for path in ROOT.glob("locks/*.txt"):
+        versions = re.findall(r"^numpy==(\d+)\.(\d+)", path.read_text(), re.MULTILINE)
+        assert max((int(major), int(minor)) for major, minor in versions) < (2, 6), path
+
+
 def test_locks_hold_exact_versions_and_nothing_else():
     lines = [line for path in ROOT.glob("locks/*") for line in path.read_text().splitlines()]
     assert "tensorflow==2.16.2" in lines
