@@ -19,8 +19,9 @@ _CORE_FLAGS = ("-ffp-contract=off",)
 _NVCC_FLAGS = ("-fmad=false", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets")
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wall")
 
-# Templates are instantiated once, and a reinstalled TensorFlow's new dates do not count.
-_CLANG_PRECOMPILE_FLAGS = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp")
+# Templates are instantiated once, and a reinstalled TensorFlow's new dates do not count. Without -c,
+# conda's clang would also try to link, for the linker's options in its configuration.
+_CLANG_PRECOMPILE_FLAGS = ("-c", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp")
 
 # XLA's headers in 2.19 include two of LLVM's, which its wheel lacks.
 _LLVM_STAND_INS = KIT_DIRECTORY / "cc" / "xla" / "stand_ins"
