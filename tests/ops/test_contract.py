@@ -14,7 +14,7 @@ from tests.support import running
 
 @every_mode
 @every_dtype
-@every_variant
+@scenes.every_method
 def test_values_and_gradients(variant, dtype, mode, device):
     scene = scenes.make(variant, dtype, channels=19)
     forward = running.staged(scene.call, mode)
@@ -27,7 +27,7 @@ def test_values_and_gradients(variant, dtype, mode, device):
 
 
 @every_mode
-@every_variant
+@scenes.every_method
 def test_tape_outside_the_function(variant, mode, device):
     scene = scenes.make(variant)
     function = running.with_gradient(running.staged(scene.call, mode))

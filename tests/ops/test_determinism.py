@@ -7,7 +7,6 @@ import tensorflow as tf
 from tensorflow.python.framework import config
 
 from tests.ops import scenes
-from tests.ops.scenes import every_variant
 from tests.support import running
 
 
@@ -37,7 +36,7 @@ def check_repeats(device, function, *arguments):
 @pytest.mark.parametrize(
     ("dtype", "channels"), [("float32", 3), ("float32", 16), ("float16", 16), ("float16", 64)]
 )
-@every_variant
+@scenes.every_method
 def test_feature_gradient(variant, dtype, channels, device):
     scene = crowd(variant, dtype, channels)
     both = running.with_gradient(scene.call)
@@ -61,12 +60,12 @@ def test_box_gradient(variant, device):
 
 def test_the_number_of_threads_changes_nothing():
     one, many = (running.run_module("tests.ops.programs.digests", count) for count in (1, 13))
-    assert len(one.splitlines()) == len(scenes.VARIANTS)
+    assert len(one.splitlines()) == len(scenes.VARIANTS | scenes.CROPS)
     assert one == many
 
 
 @pytest.mark.gpu
-@every_variant
+@scenes.every_method
 @pytest.mark.usefixtures("_determinism")
 def test_memory_stays_near_the_inputs_and_the_output(variant, device):
     channels = 5 if variant.startswith("ps_") else 256

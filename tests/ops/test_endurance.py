@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import ctypes
+import functools
 import gc
 import threading
 
@@ -23,7 +24,7 @@ def test_sixteen_threads(mode, device):
     """Each call is large enough to spread over the thread pool that they all share."""
     options = {"size": (30, 40), "channels": 32, "num_boxes": 200, "sides": (8, 60)}
     jobs = []
-    for variant in scenes.VARIANTS:
+    for variant in scenes.VARIANTS | scenes.CROPS:
         scene = scenes.make(variant, **options)
         function = running.with_gradient(scene.call)
         function = function if mode == "eager" else tf.function(function, jit_compile=mode == "xla")
@@ -33,7 +34,7 @@ def test_sixteen_threads(mode, device):
 
     def work(thread):
         barrier.wait()
-        for turn in range(12):
+        for turn in range(len(jobs)):
             inputs, alone = jobs[(thread + turn) % len(jobs)]
             scenes.assert_same_bits(running.run(device, "eager", *inputs), alone)
 
@@ -64,7 +65,7 @@ def bytes_in_use(device):
 @pytest.mark.parametrize("mode", [pytest.param("eager", marks=pytest.mark.slow), "graph", "xla"])
 def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
     """Every step runs each kind of raw op that training uses, and each of the functions."""
-    family = [scenes.make(variant, num_boxes=4) for variant in scenes.ONE_OF_EACH]
+    family = [scenes.make(variant, num_boxes=4) for variant in (*scenes.ONE_OF_EACH, *scenes.CROPS)]
     with tf.device(device):
         weights = [[tf.Variable(features) for features in scene.maps] for scene in family]
         boxes = [tf.identity(scene.boxes) for scene in family]
@@ -101,6 +102,42 @@ def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
     assert (runtime.cuda_launch_count() - launches >= least) == running.is_gpu(device)
 
 
+@pytest.mark.usefixtures("_forget_variants")
+@pytest.mark.parametrize("mode", ["eager", "graph"])
+def test_training_with_changing_sizes_and_scales_leaves_memory_flat(mode, device):
+    """Each step takes the next method, with a crop size or a scale that no earlier step had."""
+    variants = [name for name in scenes.ONE_OF_EACH if not name.startswith("multilevel")]
+    family = [scenes.make(variant, num_boxes=4) for variant in (*variants, *scenes.CROPS)]
+
+    def make_step(scene):
+        def step(size, scale):
+            is_crop = isinstance(scene, scenes.CropScene)
+            varying = {"output_size": (*scene.output_size[:-2], size[0], size[1])}
+            call = functools.partial(scene.call, **varying if is_crop else {"spatial_scale": scale})
+            inputs = tf.nest.map_structure(tf.identity, (scene.maps, scene.boxes))
+            return running.with_gradient(call)(None, *inputs)[1][0]
+
+        signature = [tf.TensorSpec([2], tf.int32), tf.TensorSpec([])]
+        return step if mode == "eager" else tf.function(step, signature, autograph=False)
+
+    steps = list(map(make_step, family))
+
+    def train(turns):
+        with tf.device(device):
+            for turn in turns:
+                for step in steps:
+                    assert np.isfinite(
+                        step((1 + turn % 17, 1 + turn // 17), 0.3 + turn / 1e3)
+                    ).all()
+
+    train(range(40))
+    before = bytes_in_use(device)
+    train(range(40, 240))
+    host_growth, gpu_growth = bytes_in_use(device) - before
+    assert host_growth < 2**20  # A kernel for each step of one method would be 9 MB.
+    assert gpu_growth < 2**16
+
+
 def ramp_crop(step):
     """Each sample of a ramp is its own position."""
     height, width = 2 + step % 100, 2 + step // 100
@@ -130,7 +167,7 @@ def test_ten_thousand_sizes_or_scales_leave_memory_flat(call, device):
 
 
 @pytest.mark.usefixtures("_forget_variants")
-@scenes.every_variant
+@scenes.every_method
 def test_a_size_or_scale_after_many_others_gives_the_same_bits(variant, device, monkeypatch):
     scene = scenes.make(variant)
     as_attribute = scene.run(device)

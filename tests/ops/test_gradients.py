@@ -262,7 +262,7 @@ def test_boxes_get_no_gradient_by_default(variant):
 
 
 @every_mode
-@every_variant
+@scenes.every_method
 def test_jacobian(variant, mode, device):
     scene = scenes.make(variant, size=(5, 4), channels=2, output_size=(2, 1), num_boxes=3)
 
@@ -308,7 +308,7 @@ def test_whole_hessian(variant, device):
 
 @pytest.mark.parametrize("mode", ["eager", "xla"])
 @pytest.mark.parametrize("varying", ["maps", "boxes"])
-@every_variant
+@scenes.every_method
 def test_vectorized_map(variant, varying, mode, device):
     first, second = scenes.make(variant), scenes.make(variant, seed=1)
     pair = [first, first.replace(**{varying: getattr(second, varying)})]

@@ -103,7 +103,7 @@ DETECTOR_SIZES = {
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("size", DETECTOR_SIZES)
-@every_variant
+@scenes.every_method
 def test_gpu_equals_cpu_at_sizes_beyond_the_oracle(variant, size, dtype):
     options = dict(DETECTOR_SIZES[size])
     if variant.startswith("ps_"):

@@ -26,14 +26,14 @@ SIZES = {
 
 
 @pytest.mark.parametrize("size", SIZES)
-@every_variant
+@scenes.every_method
 def test_size(variant, size, device):
     check_every_path(scenes.make(variant, **SIZES[size]), device)
 
 
 @every_dtype
 @pytest.mark.parametrize("channels", [1, 3, 64, 67, 256])
-@every_variant
+@scenes.every_method
 def test_channels(variant, channels, dtype, device):
     check_every_path(scenes.make(variant, dtype, channels=channels, num_boxes=6), device)
 

@@ -2,7 +2,7 @@
 
 `evaluate` takes the name of a row in the table of methods, finite maps, and `[K, 5]` boxes of
 image, y1, x1, y2, x2, or for volumes `[K, 7]` ones in the same order. Its keywords
-are the raw ops' attributes.
+are the raw ops' attributes, and for matterport's method the `image_size`.
 """
 
 from typing import NamedTuple
@@ -13,6 +13,7 @@ CROP = "crop_and_resize"
 CROP_3D = "crop_and_resize_3d"
 OBJECT_DETECTION = "object_detection.multilevel_roi_align"
 MODEL_GARDEN = "model_garden.multilevel_crop_and_resize"
+MATTERPORT = "matterport.pyramid_roi_align"
 
 f32 = np.float32
 
@@ -35,7 +36,7 @@ class _Axis(NamedTuple):
 
 def evaluate(method, maps, boxes, upstream, output_size, levels=None, **options):
     maps = [np.asarray(tensor).astype(np.float64) for tensor in maps]
-    method, rank = CROP if method == CROP_3D else method, maps[0].ndim - 2
+    method, rank = CROP if method in (CROP_3D, MATTERPORT) else method, maps[0].ndim - 2
     boxes, bins = np.asarray(boxes, f32), np.broadcast_to(output_size, rank)
     output = np.zeros((len(boxes), *bins, maps[0].shape[-1]))
     upstream = np.zeros(output.shape) if upstream is None else np.asarray(upstream, np.float64)
@@ -71,12 +72,26 @@ def _apply(matrices, values):
     return values
 
 
-def _level(box, strides=(1,), **_):
+def _level(box, strides=(1,), image_size=None, **_):
     area = (box[2] - box[0]) * (box[3] - box[1])
     if not area > 0:
         return 0
+    if image_size is not None:
+        return int(np.clip(np.round(np.log2(np.sqrt(area * np.prod(image_size)) / 224)) + 2, 0, 3))
     level = np.floor(np.log2(np.sqrt(area) / 224)) + 4 - np.log2(strides[0])
     return int(np.clip(level, 0, len(strides) - 1))
+
+
+def _positions(first, second, scale, bins, samples, align_corners=False, sample_offset=0.5, **_):
+    """In float32, a bin at a time, as for roi_align."""
+    count = bins * samples
+    if align_corners and count == 1:
+        return f32([(first + second) * f32(0.5) * scale])
+    step = (second - first) * scale / f32(count - align_corners)
+    start = first * scale + (f32(0) if align_corners else step * f32(sample_offset))
+    size = step * f32(samples)
+    within = np.arange(samples, dtype=f32) * size / f32(samples)
+    return np.ravel((start + np.arange(bins, dtype=f32) * size)[:, None] + within)
 
 
 def _axis(method, axis, corners, bins, maps, level, **options):
@@ -91,7 +106,7 @@ def _axis(method, axis, corners, bins, maps, level, **options):
     scale = 1 / options["strides"][level] if method == MODEL_GARDEN else size - 1
     first, second = corners
     if method != CROP:
-        positions = (float(first) + places * (float(second) - float(first))) * scale
+        positions = _positions(first, second, f32(scale), bins, samples, **options)
     elif count > 1:
         step = ((second - first) * f32(scale)) / f32(count - 1)
         if options.get("of_boxes"):  # TensorFlow's gradient to the boxes rounds in its own way.
@@ -117,7 +132,8 @@ def _axis(method, axis, corners, bins, maps, level, **options):
         return matrix.reshape(bins, samples, size).mean(axis=1)
 
     slope = at(high) - at(low)
-    bilinear = by_bin(at(low) + (positions - low)[:, None] * slope)
+    fractions = f32(positions - low)  # It rounds for a position between -1 and 0.
+    bilinear = by_bin(at(low) + fractions[:, None] * slope)
     weights = at(np.floor(positions + 0.5)) if options.get("nearest") else bilinear
     slopes = tuple(by_bin(slope * scale * share[:, None]) for share in (1 - places, places))
     is_exact = method == CROP or scale == 0

@@ -23,5 +23,5 @@ def digest(variant):
 
 if __name__ == "__main__":
     tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
-    for name in scenes.VARIANTS:
+    for name in scenes.VARIANTS | scenes.CROPS:
         print(name, digest(name))
