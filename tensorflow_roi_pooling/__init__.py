@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from tensorflow_roi_pooling.python import onnx_guard as _onnx_guard
 from tensorflow_roi_pooling.python.ops.api import (
     assign_levels,
+    crop_and_resize,
+    crop_and_resize_3d,
     multilevel_roi_align,
     multilevel_roi_align_rotated,
     multilevel_roi_pooling,
@@ -23,7 +25,6 @@ from tensorflow_roi_pooling.python.ops.api import (
     roi_align_rotated,
     roi_pooling,
 )
-from tensorflow_roi_pooling.python.ops.crops import crop_and_resize, crop_and_resize_3d
 from tensorflow_roi_pooling.python.ops.runtime import build_info
 
 if TYPE_CHECKING:

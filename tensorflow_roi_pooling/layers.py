@@ -6,6 +6,7 @@ succeeds without Keras 3, since the ops need none; then asking for a layer raise
 
 from typing import NoReturn
 
+# ruff: noqa: F403, F405
 __all__ = [
     "CropAndResize",
     "CropAndResize3D",
@@ -22,20 +23,7 @@ __all__ = [
 ]
 
 try:
-    from tensorflow_roi_pooling.python.layers.roi_layers import (
-        CropAndResize,
-        CropAndResize3D,
-        MultilevelRoIAlign,
-        MultilevelRoIAlignRotated,
-        MultilevelRoIPooling,
-        PreciseRoIPooling,
-        PSRoIAlign,
-        PSRoIPooling,
-        RoIAlign,
-        RoIAlign3D,
-        RoIAlignRotated,
-        RoIPooling,
-    )
+    from tensorflow_roi_pooling.python.layers.roi_layers import *
 except ImportError as error:
     _failure = error
 

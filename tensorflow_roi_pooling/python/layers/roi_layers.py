@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from tensorflow_roi_pooling.python.layers.base import RoILayer
-from tensorflow_roi_pooling.python.ops import api, crops
+from tensorflow_roi_pooling.python.ops import api
 
 _register = keras.saving.register_keras_serializable("tensorflow_roi_pooling")
 
@@ -106,7 +106,7 @@ class CropAndResize(RoILayer):
     The output has the layer's compute dtype.
     """
 
-    _function = crops.crop_and_resize
+    _function = api.crop_and_resize
 
     def __init__(self, crop_size: Any, *args: Any, **kwargs: Any) -> None:
         """`args` are the function's `method` and `extrapolation_value`."""
@@ -127,4 +127,4 @@ class CropAndResize(RoILayer):
 class CropAndResize3D(CropAndResize):
     """`crop_and_resize_3d` as a layer: `CropAndResize3D(24)(volumes, boxes, box_indices)`."""
 
-    _function = crops.crop_and_resize_3d
+    _function = api.crop_and_resize_3d

@@ -1,10 +1,11 @@
 """The public RoI functions. Each has a signature and docs, and hands all it gets to `extract`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.ops import tensors
 from tensorflow_roi_pooling.python.ops.extract import choose_levels, extract
 from tensorflow_roi_pooling.python.ops.public import Function, public
 
@@ -12,7 +13,14 @@ OutputSize: TypeAlias = int | Sequence[int] | tf.Tensor
 Scale: TypeAlias = float | Sequence[float] | tf.Tensor
 Strides: TypeAlias = Sequence[float] | Mapping[Any, float]
 
+_HOW_TO_RUN = """data_format: "channels_last" ("NHWC") or "channels_first" ("NCHW"), for input and output.
+        implementation: "native" (compiled kernels), "portable" (stock TensorFlow ops), or "auto",
+            which is native wherever that is loaded.
+        validate_boxes: Whether a bad image index, level or coordinate raises
+            `InvalidArgumentError` on every device, outside XLA. It makes a GPU wait.
+        name: In a graph, the name of the output, and the scope of the ops that make it."""
 _SHARED_DOCS = {
+    "how_to_run": _HOW_TO_RUN,
     "features": """features: `[N, H, W, C]`, in float16, bfloat16, float32 or float64.""",
     "boxes": """boxes: Boxes in image units. One of: `[K, 5]`, an image index and then the box;
             `[K, 4]` with `box_indices`; `[N, R, 4]`; a `RaggedTensor` `[N, None, 4]`; a list of
@@ -39,30 +47,26 @@ _SHARED_DOCS = {
             counted from the finest, in place of the choice by size. -1 is padding.""",
     "image_size": """image_size: `(height, width)`, numbers or a tensor. Relative boxes need it,
             and here are fractions of it.""",
-    "keywords": """box_indices: int32 or int64 `[K]`, each box's image. Not needed if N is 1.
+    "keywords": f"""box_indices: int32 or int64 `[K]`, each box's image. Not needed if N is 1.
         box_mask: bool, in the boxes' shape without their last axis. False marks padding.
         box_format: "xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw", "rel_xyxy", "rel_yxyx",
             "rel_xywh" or "rel_center_xywh". Relative boxes are fractions of the map, whatever
             `spatial_scale` is.
-        data_format: "channels_last" ("NHWC") or "channels_first" ("NCHW"), for the features
-            and the output.
-        implementation: "native" (compiled kernels), "portable" (stock TensorFlow ops), or "auto",
-            which is native wherever that is loaded.
-        validate_boxes: Whether a bad image index, level or coordinate raises
-            `InvalidArgumentError` on every device, outside XLA. It makes a GPU wait.
-        name: In a graph, the name of the output, and the scope of the ops that make it.""",
+        {_HOW_TO_RUN}""",
     "output": """`[K, ph, pw, C]` in the features' dtype and the boxes' order. `[N, R, 4]` boxes
         give `[N, R, ph, pw, C]`, and ragged boxes a ragged `[N, None, ph, pw, C]`.""",
 }
 
 
-def _public(function: Function) -> Function:
-    if function.__doc__:
-        function.__doc__ = function.__doc__.format(**_SHARED_DOCS)
-    return public()(function)
+def _public(**own_names: str) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        function.__doc__ = function.__doc__ and function.__doc__.format(**_SHARED_DOCS)
+        return public(**own_names)(function)
+
+    return decorate
 
 
-@_public
+@_public()
 def roi_pooling(
     features: Any,
     boxes: Any,
@@ -97,7 +101,7 @@ def roi_pooling(
     return extract("roi_pooling", **locals())
 
 
-@_public
+@_public()
 def roi_align(
     features: Any,
     boxes: Any,
@@ -136,7 +140,7 @@ def roi_align(
     return extract("roi_align", **locals())
 
 
-@_public
+@_public()
 def precise_roi_pooling(
     features: Any,
     boxes: Any,
@@ -170,7 +174,7 @@ def precise_roi_pooling(
     return extract("precise_roi_pooling", **locals())
 
 
-@_public
+@_public()
 def multilevel_roi_align(
     features: Sequence[Any] | Mapping[Any, Any],
     boxes: Any,
@@ -214,7 +218,7 @@ def multilevel_roi_align(
     return extract("multilevel_roi_align", **locals())
 
 
-@_public
+@_public()
 def multilevel_roi_pooling(
     features: Sequence[Any] | Mapping[Any, Any],
     boxes: Any,
@@ -251,7 +255,7 @@ def multilevel_roi_pooling(
     return extract("multilevel_roi_pooling", **locals())
 
 
-@_public
+@_public()
 def multilevel_roi_align_rotated(
     features: Sequence[Any] | Mapping[Any, Any],
     boxes: Any,
@@ -283,7 +287,7 @@ def multilevel_roi_align_rotated(
     return extract("multilevel_roi_align_rotated", **locals())
 
 
-@_public
+@_public()
 def assign_levels(
     boxes: Any,
     *,
@@ -308,7 +312,7 @@ def assign_levels(
     return choose_levels(**locals())
 
 
-@_public
+@_public()
 def roi_align_rotated(
     features: Any,
     boxes: Any,
@@ -346,7 +350,7 @@ def roi_align_rotated(
     return extract("roi_align_rotated", **locals())
 
 
-@_public
+@_public()
 def ps_roi_pooling(
     features: Any,
     boxes: Any,
@@ -378,7 +382,7 @@ def ps_roi_pooling(
     return extract("ps_roi_pooling", **locals())
 
 
-@_public
+@_public()
 def ps_roi_align(
     features: Any,
     boxes: Any,
@@ -412,7 +416,7 @@ def ps_roi_align(
     return extract("ps_roi_align", **locals())
 
 
-@_public
+@_public()
 def roi_align_3d(
     features: Any,
     boxes: Any,
@@ -448,3 +452,81 @@ def roi_align_3d(
         `[K, pd, ph, pw, C]`, or with boxes that are grouped by image `[N, R, pd, ph, pw, C]`.
     """
     return extract("roi_align_3d", **locals())
+
+
+@_public(features="image")
+def crop_and_resize(
+    image: Any,
+    boxes: Any,
+    box_indices: Any,
+    crop_size: Any,
+    method: str = "bilinear",
+    extrapolation_value: float = 0.0,
+    name: str | None = None,
+    *,
+    dtype: Any = tf.float32,
+    data_format: str = "channels_last",
+    implementation: str = "auto",
+    validate_boxes: bool = False,
+) -> tf.Tensor:
+    """Resamples each box of an image, as `tf.image.crop_and_resize` does on the CPU.
+
+    The first and last samples lie on the box's corners, and an inverted box is mirrored. Both the
+    image and the boxes get a gradient.
+
+    Args:
+        image: `[N, H, W, C]`, of floats, integers or bools.
+        boxes: `[K, 4]`, as `(y1, x1, y2, x2)`. 0 and 1 are the centres of the first and last cells.
+            A NaN or infinite coordinate gives NaN for that box.
+        box_indices: `[K]`, each box's image. -1 is padding and gives zeros.
+        crop_size: `(height, width)` or an int, up to 16384. Outside XLA it may be a tensor whose
+            value is known only at run time.
+        method: "bilinear" or "nearest".
+        extrapolation_value: The output for a sample past the centres of the outermost cells.
+        dtype: The output's: float16, bfloat16, float32 or float64.
+        {how_to_run}
+
+    Returns:
+        `[K, height, width, C]`.
+    """
+    return _crop("crop_and_resize", **locals() | {"image": [image]})
+
+
+@_public(features="image")
+def crop_and_resize_3d(
+    image: Any,
+    boxes: Any,
+    box_indices: Any,
+    crop_size: Any,
+    method: str = "trilinear",
+    extrapolation_value: float = 0.0,
+    name: str | None = None,
+    *,
+    dtype: Any = tf.float32,
+    data_format: str = "channels_last",
+    implementation: str = "auto",
+    validate_boxes: bool = False,
+) -> tf.Tensor:
+    """Resamples each box of a volume: `crop_and_resize` on three axes.
+
+    The arguments that are not listed here are that function's.
+
+    Args:
+        image: `[N, D, H, W, C]`, of floats, integers or bools.
+        boxes: `[K, 6]`, as `(z1, y1, x1, z2, y2, x2)`: the order of the volume's axes. 0 and 1 are
+            the centres of the first and last cells.
+        crop_size: `(depth, height, width)` or an int.
+        method: "trilinear" or "nearest".
+        data_format: "channels_last" ("NDHWC") or "channels_first" ("NCDHW").
+
+    Returns:
+        `[K, depth, height, width, C]`.
+    """
+    return _crop("crop_and_resize_3d", **locals())
+
+
+def _crop(op: str, image: Any, boxes: Any, box_indices: Any, crop_size: Any, **rest: Any) -> Any:
+    if box_indices is None:
+        raise TypeError(f"{op}: box_indices must hold each box's image, got None")
+    indices = tensors.as_integers(box_indices)
+    return extract(op, image, boxes, crop_size, indices, box_gradients=True, **rest)

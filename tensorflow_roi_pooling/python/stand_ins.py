@@ -1,4 +1,4 @@
-"""What the stand-ins share: their inputs, and the flat argmax indices of the TensorFlow 1 ops.
+"""What the stand-ins in `compat` share: their inputs, and TensorFlow 1 ops' flat argmax indices.
 
 Their callers often run `tf.compat.v1.disable_v2_behavior()`, so tensors are compared with `same` or
 `tf.equal`. Index arithmetic is int64: TensorFlow does int32 on the host.

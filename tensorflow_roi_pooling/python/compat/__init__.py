@@ -1,1 +1,0 @@
-"""Other projects' RoI functions, expressed through this library's and so through its kernels."""
