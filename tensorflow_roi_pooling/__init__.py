@@ -10,21 +10,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tensorflow_roi_pooling.python import onnx_guard as _onnx_guard
-from tensorflow_roi_pooling.python.ops.api import (
-    assign_levels,
-    crop_and_resize,
-    crop_and_resize_3d,
-    multilevel_roi_align,
-    multilevel_roi_align_rotated,
-    multilevel_roi_pooling,
-    precise_roi_pooling,
-    ps_roi_align,
-    ps_roi_pooling,
-    roi_align,
-    roi_align_3d,
-    roi_align_rotated,
-    roi_pooling,
-)
+from tensorflow_roi_pooling.python.ops import api as _api
+from tensorflow_roi_pooling.python.ops.api import *  # noqa: F403
 from tensorflow_roi_pooling.python.ops.runtime import build_info
 
 if TYPE_CHECKING:
@@ -32,24 +19,8 @@ if TYPE_CHECKING:
     from tensorflow_roi_pooling import layers as layers
     from tensorflow_roi_pooling.python.export import ExportError, export_model
 
-__all__ = [
-    "ExportError",
-    "assign_levels",
-    "build_info",
-    "crop_and_resize",
-    "crop_and_resize_3d",
-    "export_model",
-    "multilevel_roi_align",
-    "multilevel_roi_align_rotated",
-    "multilevel_roi_pooling",
-    "precise_roi_pooling",
-    "ps_roi_align",
-    "ps_roi_pooling",
-    "roi_align",
-    "roi_align_3d",
-    "roi_align_rotated",
-    "roi_pooling",
-]
+__all__ = ["ExportError", "build_info", "export_model"]
+__all__ += _api.__all__
 
 _LAZY_MODULES = ("compat", "layers")
 _EXPORTER_NAMES = ("ExportError", "export_model")

@@ -31,8 +31,8 @@ class RoiCall(NamedTuple):
     """Of the winners that a maximum is asked for."""
     map_shapes: Sequence[Any] = ()
     """All that the kernels' gradient to the maps needs of `maps`."""
-    grad: tf.Tensor | None = None
-    """The gradient to the output."""
+    grad: tf.Tensor = None
+    """The gradient to the output, which only a backward pass has."""
     winners: tf.Tensor | None = None
     """The cell or sample that each output of a maximum took."""
 

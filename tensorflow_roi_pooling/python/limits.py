@@ -22,6 +22,9 @@ MAX_ELEMENTS = 2**56
 MAX_UINT16_CELLS = 2**16 - 1
 """Of a map whose winners are uint16."""
 
+FLOAT32_TINIEST, FLOAT32_LARGEST = 2.0**-126, (2 - 2.0**-23) * 2.0**127
+"""Of the normal numbers. Geometry is float32."""
+
 
 class Between(NamedTuple):
     """An integer from `low` to `high`."""

@@ -75,7 +75,7 @@ def __getattr__(name: str) -> Any:
 _could_record, _should_record, unrecorded, _record = _find(
     "a maximum finds its winners twice, and the portable path has no forward mode in graphs",
     *("could_possibly_record", "should_record_backprop", "stop_recording", "record_operation"),
-) or (lambda: False, None, contextlib.nullcontext, lambda *_: None)
+) or (lambda: False, lambda _: False, contextlib.nullcontext, lambda *_: None)
 """`unrecorded()` hides ops from tapes, which `record` can then show a single op in their place."""
 
 _TF_KERAS = _find(

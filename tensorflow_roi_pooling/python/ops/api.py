@@ -9,11 +9,28 @@ from tensorflow_roi_pooling.python.ops import tensors
 from tensorflow_roi_pooling.python.ops.extract import choose_levels, extract
 from tensorflow_roi_pooling.python.ops.public import Function, public
 
+__all__ = [
+    "assign_levels",
+    "crop_and_resize",
+    "crop_and_resize_3d",
+    "multilevel_roi_align",
+    "multilevel_roi_align_rotated",
+    "multilevel_roi_pooling",
+    "precise_roi_pooling",
+    "ps_roi_align",
+    "ps_roi_pooling",
+    "roi_align",
+    "roi_align_3d",
+    "roi_align_rotated",
+    "roi_pooling",
+]
+
 OutputSize: TypeAlias = int | Sequence[int] | tf.Tensor
 Scale: TypeAlias = float | Sequence[float] | tf.Tensor
 Strides: TypeAlias = Sequence[float] | Mapping[Any, float]
 
-_HOW_TO_RUN = """data_format: "channels_last" ("NHWC") or "channels_first" ("NCHW"), for input and output.
+_HOW_TO_RUN = """data_format: "channels_last" ("NHWC") or "channels_first" ("NCHW"), for the input
+            and the output.
         implementation: "native" (compiled kernels), "portable" (stock TensorFlow ops), or "auto",
             which is native wherever that is loaded.
         validate_boxes: Whether a bad image index, level or coordinate raises

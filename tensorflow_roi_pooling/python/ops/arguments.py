@@ -5,11 +5,12 @@ import functools
 import itertools
 import numbers
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python import limits
 from tensorflow_roi_pooling.python.checks import describe
 from tensorflow_roi_pooling.python.limits import MAX_BINS, MAX_MAPS, Between, OneOf, Real
 from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, Grid, corner_format
@@ -18,7 +19,11 @@ from tensorflow_roi_pooling.python.spec import OPTIONS, RoiSpec
 
 _IS_CHANNELS_FIRST = {"channels_last": False, "NHWC": False, "channels_first": True, "NCHW": True}
 _VOLUME_IS_CHANNELS_FIRST = _IS_CHANNELS_FIRST | {"NDHWC": False, "NCDHW": True}
-_TINIEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+_LOWEST = {
+    Real.FINITE: (-limits.FLOAT32_LARGEST, "finite"),
+    Real.POSITIVE: (limits.FLOAT32_TINIEST, "finite and positive"),
+    Real.POSITIVE_OR_ZERO: (0.0, "finite and not negative"),
+}
 
 # Eager TensorFlow keeps a kernel, of about 46 kB, for each set of attributes that it has ever run.
 # So only this many crop sizes and scales of each method become attributes, and the rest inputs.
@@ -178,12 +183,9 @@ def check_integer(method: str, name: str, value: Any, low: int, high: int) -> in
 def check_real(method: str, name: str, value: Any, limit: Real | None) -> float:
     if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)):
         raise TypeError(f"{method}: {name} must be a Python number, got {value!r}")
-    lowest, words = {
-        Real.POSITIVE: (_TINIEST, " and positive"),
-        Real.POSITIVE_OR_ZERO: (0.0, " and not negative"),
-    }.get(limit, (-_LARGEST, ""))  # type: ignore[arg-type]
-    if limit is not None and not lowest <= value <= _LARGEST:
-        raise ValueError(f"{method}: {name} must be finite{words} in float32, got {value}")
+    lowest, words = _LOWEST[limit or Real.FINITE]
+    if limit is not None and not lowest <= cast(float, value) <= limits.FLOAT32_LARGEST:
+        raise ValueError(f"{method}: {name} must be {words} in float32, got {value}")
     return float(value)
 
 

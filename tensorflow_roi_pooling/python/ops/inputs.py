@@ -12,6 +12,7 @@ from tensorflow_roi_pooling.python.checks import AnySize, Checks, describe, dims
 from tensorflow_roi_pooling.python.methods import METHODS, Grid
 from tensorflow_roi_pooling.python.ops import precision
 from tensorflow_roi_pooling.python.ops.tensors import FLOAT_DTYPES, is_real, to_tensor, with_layout
+from tensorflow_roi_pooling.python.portable.shapes import sizes_of
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
 _INDEX_DTYPES = (tf.int32, tf.int64)
@@ -31,7 +32,6 @@ class _DenseBoxes(NamedTuple):
 
     coordinates: tf.Tensor
     indices: tf.Tensor | None = None
-    lengths: Sequence[AnySize] | None = None
     row_splits: tf.Tensor | None = None
 
 
@@ -56,9 +56,8 @@ def _convert_map(method: str, value: Any, dtype: tf.DType | None) -> tf.Tensor:
     if kind.reads_bytes and (tensor.dtype is tf.uint8 or tensor.dtype is tf.bool):
         return tensor
     if kind.grid is not Grid.POINTS:
-        expected = (
-            "be float16, bfloat16, float32 or float64" + ", or uint8 or bool" * kind.reads_bytes
-        )
+        expected = "be float16, bfloat16, float32 or float64"
+        expected += ", or uint8 or bool" if kind.reads_bytes else ""
     elif is_real(tensor.dtype):
         return tf.cast(tensor, tf.float64 if dtype is tf.float64 else tf.float32)
     else:
@@ -88,18 +87,21 @@ def convert_boxes(given: RoiCall) -> tuple[RoiCall, tf.Tensor | None]:
             )
         rows = (_from_ragged if is_ragged else _from_list)(checks, spec, boxes)
         if given.maps:
-            rules.check_groups(checks, _count_groups(checks, rows), checks.shape(given.maps[0])[0])
+            rules.check_groups(
+                checks, _count_groups(rows.row_splits), checks.shape(given.maps[0])[0]
+            )
     else:
         rows = _DenseBoxes(_from_dense(spec, boxes, has_indices=given.box_indices is not None))
 
-    fields = {"box_indices": rows.indices}
+    fields: dict[str, Any] = {"box_indices": rows.indices}
     for name in PER_BOX_FIELDS:
         if (value := getattr(given, name)) is not None:
             fields[name] = _per_box(checks, method, name, value, rows)
     if labels is not None:
         labels = _per_box(checks, method, "labels", labels, rows)
         fields["box_mask"] = _mask_padding(checks, labels, fields.get("box_mask"), rows.coordinates)
-    return given._replace(boxes=checks.after(rows.coordinates), **fields), rows.row_splits
+    call = given._replace(boxes=checks.after(rows.coordinates), **fields)
+    return call, rows.row_splits if is_ragged else None
 
 
 def _split_dict(method: str, boxes: Any) -> tuple[Any, Any]:
@@ -165,7 +167,7 @@ def _from_list(checks: Checks, spec: RoiSpec, boxes: Sequence[Any]) -> _DenseBox
         groups.append(with_layout(spec.method, f"boxes[{image}]", group, ("num_boxes", columns)))
         lengths.append(checks.shape(groups[-1])[0])
     indices = [tf.fill([n], tf.constant(image, tf.int64)) for image, n in enumerate(lengths)]
-    return _DenseBoxes(tf.concat(groups, 0), tf.concat(indices, 0), lengths=lengths)
+    return _DenseBoxes(tf.concat(groups, 0), tf.concat(indices, 0), _splits(lengths))
 
 
 def _from_ragged(checks: Checks, spec: RoiSpec, boxes: tf.RaggedTensor) -> _DenseBoxes:
@@ -185,7 +187,7 @@ def _from_ragged(checks: Checks, spec: RoiSpec, boxes: tf.RaggedTensor) -> _Dens
     splits = boxes.row_splits
     rows = tf.range(tf.shape(values, splits.dtype)[0])
     indices = tf.searchsorted(splits, rows, side="right", out_type=tf.int64) - 1
-    return _DenseBoxes(values, indices, row_splits=splits)
+    return _DenseBoxes(values, indices, splits)
 
 
 def _whole_rows(
@@ -198,12 +200,6 @@ def _whole_rows(
     positions = starts[:, None] + tf.range(1, columns + 1, dtype=splits.dtype)
     positions *= tf.cast(is_whole, splits.dtype)[:, None]
     return tf.gather_nd(tf.concat([[math.nan], numbers], 0), positions[:, :, None])
-
-
-def _count_groups(checks: Checks, rows: _DenseBoxes) -> AnySize:
-    if rows.lengths is not None:
-        return len(rows.lengths)
-    return checks.shape(rows.row_splits[1:])[0]  # type: ignore[index]
 
 
 def _per_box(checks: Checks, method: str, name: str, value: Any, rows: _DenseBoxes) -> tf.Tensor:
@@ -242,10 +238,13 @@ def _splits(lengths: Sequence[AnySize]) -> tf.Tensor:
     return tf.cumsum(tf.stack([0, *lengths]))
 
 
+def _count_groups(splits: tf.Tensor) -> AnySize:
+    return sizes_of(splits, 1)[0] - 1
+
+
 def _check_same_groups(checks: Checks, name: str, splits: tf.Tensor, rows: _DenseBoxes) -> None:
-    wanted = rows.row_splits if rows.lengths is None else _splits(rows.lengths)
-    splits, wanted = tf.cast(splits, tf.int64), tf.cast(wanted, tf.int64)
-    groups, wanted_groups = checks.shape(splits[1:])[0], checks.shape(wanted[1:])[0]
+    splits, wanted = tf.cast(splits, tf.int64), tf.cast(rows.row_splits, tf.int64)
+    groups, wanted_groups = _count_groups(splits), _count_groups(wanted)
     checks.require(
         same(groups, wanted_groups),
         *(f"{name} must have one entry for each of the ", wanted_groups, " images, got ", groups),

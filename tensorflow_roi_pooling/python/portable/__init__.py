@@ -9,20 +9,4 @@ Until it is returned, a volume's output is [boxes, rows, width, channels], like 
 are those of each slice in turn.
 """
 
-from tensorflow_roi_pooling.python.portable.extraction import (
-    box_grad,
-    extract,
-    extract_with_winners,
-    feature_grad,
-    loop_remedy,
-    needs_loop,
-)
-
-__all__ = [
-    "box_grad",
-    "extract",
-    "extract_with_winners",
-    "feature_grad",
-    "loop_remedy",
-    "needs_loop",
-]
+from tensorflow_roi_pooling.python.portable.extraction import *  # noqa: F403

@@ -1,9 +1,9 @@
 """The terms of `Grid.AREAS`: exact means of the bilinear surface."""
 
-import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.portable.arithmetic import divide, rounded, times
+from tensorflow_roi_pooling.python.limits import FLOAT32_LARGEST, FLOAT32_TINIEST
+from tensorflow_roi_pooling.python.portable.arithmetic import rounded, times
 from tensorflow_roi_pooling.python.portable.boxes import Regions
 from tensorflow_roi_pooling.python.portable.table import Table
 from tensorflow_roi_pooling.python.portable.terms import (
@@ -16,7 +16,6 @@ from tensorflow_roi_pooling.python.portable.terms import (
 )
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
-_TINIEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 _THINNEST = 2.0**-100
 
 
@@ -25,9 +24,7 @@ class AreaTerms(Terms):
 
     def __init__(self, spec: RoiSpec, table: Table, regions: Regions) -> None:
         super().__init__(spec, table, regions)
-        length = tf.stop_gradient(regions.length)
-        size = self.boxes["bin_size"] = divide(length, self.bins_like(length))
-        self.boxes["live"] &= size >= _TINIEST
+        self.boxes["live"] &= self.boxes["bin_size"] >= FLOAT32_TINIEST
 
     def vanishes(self, derivative: Derivative) -> bool:
         if any(len(fields) > 2 for fields in derivative):
@@ -38,8 +35,9 @@ class AreaTerms(Terms):
 
     def _add_grid(self, bins: Geometry) -> None:
         size = bins.pop("bin_size")
-        low = tf.minimum(rounded(bins.pop("start") + rounded(times(bins["bin"], size))), _LARGEST)
-        high = tf.minimum(low + size, _LARGEST)
+        start = rounded(bins.pop("start") + rounded(times(bins["bin"], size)))
+        low = tf.minimum(start, FLOAT32_LARGEST)
+        high = tf.minimum(low + size, FLOAT32_LARGEST)
         first = tf.maximum(tf.floor(low), -1.0)
         end = tf.minimum(tf.maximum(tf.math.ceil(high), tf.floor(low) + 1.0), bins["map_size"])
         bins.update(low=low, high=high, first=first, count=end - first)

@@ -8,15 +8,14 @@ is no way out, because TPUs and TFLite lack it.
 
 import math
 
-import numpy as np
 import tensorflow as tf
 
-_LARGEST = float(np.finfo(np.float32).max)
+from tensorflow_roi_pooling.python.limits import FLOAT32_LARGEST
 
 
 def is_finite(x: tf.Tensor) -> tf.Tensor:
     """`tf.math.is_finite` for float32, in ops that TFLite and ONNX have."""
-    return tf.abs(x) <= _LARGEST
+    return tf.abs(x) <= FLOAT32_LARGEST
 
 
 def is_nan(x: tf.Tensor) -> tf.Tensor:

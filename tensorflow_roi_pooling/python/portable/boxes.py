@@ -16,7 +16,7 @@ from tensorflow_roi_pooling.python.limits import MAX_BINS
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite, round_half_away, rounded
 from tensorflow_roi_pooling.python.portable.levels import choose_maps
-from tensorflow_roi_pooling.python.portable.rows import Rows, read_rows
+from tensorflow_roi_pooling.python.portable.rows import SlotBoxes, read_rows
 from tensorflow_roi_pooling.python.portable.shapes import Size, product
 from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots, slots_for
 from tensorflow_roi_pooling.python.portable.table import Table, build_table
@@ -121,7 +121,7 @@ def _span(
     )
 
 
-def _locate(call: RoiCall, table: Table, rows: Rows, output_size: Sequence[Size]) -> Regions:
+def _locate(call: RoiCall, table: Table, rows: SlotBoxes, output_size: Sequence[Size]) -> Regions:
     """`start` and `length` are differentiable."""
     spec, num_maps = call.spec, len(call.maps)
     slots, coordinates, image, chosen, usable, bad = rows

@@ -21,7 +21,7 @@ from tensorflow_roi_pooling.python.portable import accumulator
 from tensorflow_roi_pooling.python.portable.arithmetic import maximum, rounded
 from tensorflow_roi_pooling.python.portable.autodiff import with_gradient
 from tensorflow_roi_pooling.python.portable.shapes import Size, sizes_of, with_shape
-from tensorflow_roi_pooling.python.portable.steps import State, Step, after
+from tensorflow_roi_pooling.python.portable.steps import State, Step, waiting_for
 from tensorflow_roi_pooling.python.portable.sweep import Sweep
 from tensorflow_roi_pooling.python.portable.terms import FIRST_RANK, Derivative, Terms
 from tensorflow_roi_pooling.python.portable.unrolled import Unrolled, bands
@@ -108,7 +108,7 @@ class Linear(NamedTuple):
         shape = [self.num_rows, self.visit.channels]
 
         def add(step: Step, total: tf.Tensor) -> State:
-            weights = after(total, tf.stack(step.taps.weights))
+            weights = waiting_for(total, tf.stack(step.taps.weights))
             shares = self._keep_winners(step.pick(padded), step) * weights
             return (accumulator.add(total, tf.stack(step.taps.rows)[..., None], shares),)
 
@@ -150,7 +150,7 @@ class Linear(NamedTuple):
         rows = tf.cast(first_row, dtype) + tf.cast(FIRST_RANK - ranks, dtype)
         channels = tf.cast(self.visit.channels, dtype)
         rows = tf.where(live & (ranks > 0), rows, 0)
-        return rows * channels + after(earlier, tf.range(channels)[where[3]])
+        return rows * channels + waiting_for(earlier, tf.range(channels)[where[3]])
 
     def _keep_winners(self, values: tf.Tensor, step: Step) -> tf.Tensor:
         if not self.winners:
@@ -220,7 +220,7 @@ class Maximum:
         visit, checks = self._linear.visit, self._check_ranks()
         if self._windows:
             rows = checks.after(self._rows)
-            return self._windows.winners(rows if earlier is None else after(earlier, rows))
+            return self._windows.winners(rows if earlier is None else waiting_for(earlier, rows))
         ranks = visit.fold(
             lambda step: first_winner(self._candidates(step), step.ranks(), step.pick(self._best)),
             tf.maximum,

@@ -31,12 +31,11 @@ class PointTerms(Terms):
 
     def __init__(self, spec: RoiSpec, table: Table, regions: Regions) -> None:
         super().__init__(spec, table, regions)
-        boxes, length = self.boxes, tf.stop_gradient(regions.length)
-        step = divide(length, self._steps(length))
-        start, size = boxes["start"], rounded(step * self._samples(length))
+        boxes, step = self.boxes, self.boxes["bin_size"]
+        start, size = boxes["start"], rounded(step * self._samples(step))
         if spec.sample_offset and not spec.aligns_corners:
             start = rounded(start + rounded(step * spec.sample_offset))
-        end = start + rounded(size * self.bins_like(length))
+        end = start + rounded(size * self.bins_like(step))
         has_points = tf.reduce_all(is_finite(end) & (regions.map_size > 0.0), 0)
         boxes["start"] = tf.where(has_points, start, _OFF_THE_MAP)
         boxes["bin_size"] = tf.where(has_points, size, 0.0)
@@ -58,7 +57,6 @@ class PointTerms(Terms):
         return pair(self.spec.points_per_bin, like)
 
     def _steps(self, like: tf.Tensor) -> tf.Tensor:
-        """How many steps make a box's length."""
         points = self.bins_like(like) * self._samples(like)
         return tf.maximum(points - 1.0, 1.0) if self.spec.aligns_corners else points
 

@@ -12,7 +12,7 @@ from tensorflow_roi_pooling.python.portable.slots import SlotMaker, Slots
 from tensorflow_roi_pooling.python.portable.table import Table
 
 
-class Rows(NamedTuple):
+class SlotBoxes(NamedTuple):
     """The box in each slot. One that is not `usable` has zeros in the first three tensors."""
 
     slots: Slots
@@ -25,7 +25,9 @@ class Rows(NamedTuple):
     """True for a box whose output is NaN."""
 
 
-def read_rows(call: RoiCall, table: Table, shapes_hold: Condition, make_slots: SlotMaker) -> Rows:
+def read_rows(
+    call: RoiCall, table: Table, shapes_hold: Condition, make_slots: SlotMaker
+) -> SlotBoxes:
     """`shapes_hold` can be false only where assertions are dropped. Then every box is bad."""
     slots, coordinates, indices = _split_columns(call, make_slots)
     is_real = (slots.numbers() < slots.num_boxes) & tf.not_equal(indices, -1)
@@ -59,7 +61,7 @@ def read_rows(call: RoiCall, table: Table, shapes_hold: Condition, make_slots: S
     def kept(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return tf.cast(tf.where(usable, values, tf.zeros([], values.dtype)), dtype)
 
-    return Rows(
+    return SlotBoxes(
         slots=slots,
         coordinates=kept(coordinates, tf.float32),
         image=kept(indices, tf.int64),

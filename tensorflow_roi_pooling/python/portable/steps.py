@@ -12,7 +12,7 @@ Combine = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 State = tuple[tf.Tensor, ...]
 
 
-def after(earlier: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
+def waiting_for(earlier: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
     """Returns `tensor` once `earlier` is done. XLA would ignore a control dependency."""
     if tf.executing_eagerly():
         return tensor

@@ -59,7 +59,7 @@ class Terms(abc.ABC):
     def __init__(self, spec: RoiSpec, table: Table, regions: Regions) -> None:
         self.spec, self.dtype, self.bins_per_axis = spec, table.dtype, regions.output_size
         self.output_size = product(regions.output_size[:-1]), regions.output_size[-1]
-        axes = spec.kind.axes
+        axes, length = spec.kind.axes, tf.stop_gradient(regions.length)
         self._num_rows = tf.cast(table.num_rows, tf.int64)
         is_small = isinstance(table.num_rows, int) and table.num_rows < 2**31 // axes
         self.row_dtype = tf.int32 if is_small else tf.int64
@@ -69,6 +69,7 @@ class Terms(abc.ABC):
             steps.insert(0, steps[0] * tf.cast(regions.map_size[axis], tf.int64))
         self.boxes = {
             "start": tf.stop_gradient(regions.start),
+            "bin_size": divide(length, self._steps(length)),
             "map_size": regions.map_size,
             "live": tf.stack([regions.live] * axes),
             "row_step": tf.stack(steps) * table.rows_per_cell,
@@ -125,6 +126,10 @@ class Terms(abc.ABC):
         """Whether the derivative is 0 everywhere. A sample is linear along each axis."""
         return any(len(fields) > 1 for fields in derivative)
 
+    def _steps(self, like: tf.Tensor) -> tf.Tensor:
+        """How many steps make a box's length. A rule whose steps are no bins scales "bin_size"."""
+        return self.bins_like(like)
+
     @abc.abstractmethod
     def _add_grid(self, bins: Geometry) -> None:
         """Adds "count", and whatever else `_cells` needs, to the geometry of bins."""
@@ -177,11 +182,6 @@ class PatchTerms(Terms):
     A patch that hangs over the bin's edge repeats a cell, to which a mean gives weight 0.
     """
 
-    def __init__(self, spec: RoiSpec, table: Table, regions: Regions) -> None:
-        super().__init__(spec, table, regions)
-        length = tf.stop_gradient(regions.length)
-        self.boxes["bin_size"] = divide(length, self.bins_like(length))
-
     def _add_grid(self, bins: Geometry) -> None:
         start, size = bins.pop("start"), bins.pop("bin_size")
         first = clip(start + tf.floor(times(bins["bin"], size)), bins["map_size"])
@@ -206,9 +206,7 @@ class SampleTerms(Terms):
 
     def __init__(self, spec: RoiSpec, table: Table, regions: Regions) -> None:
         super().__init__(spec, table, regions)
-        boxes, length = self.boxes, tf.stop_gradient(regions.length)
-        boxes["bin_size"] = divide(length, self.bins_like(length))
-        self._adaptive = spec.sampling_ratio <= 0
+        boxes, self._adaptive = self.boxes, spec.sampling_ratio <= 0
         if regions.angle is not None:
             angle = tf.stop_gradient(regions.angle)
             cos, sin = tf.cos(angle), tf.sin(angle)

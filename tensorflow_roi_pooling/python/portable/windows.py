@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tensorflow_op_kit import tracing_for_xla
 from tensorflow_roi_pooling.python.portable.arithmetic import is_nan, maximum
-from tensorflow_roi_pooling.python.portable.steps import after, stored
+from tensorflow_roi_pooling.python.portable.steps import stored, waiting_for
 from tensorflow_roi_pooling.python.portable.terms import FIRST_RANK, Terms
 
 _MOST_GROUPS = 128
@@ -120,7 +120,7 @@ class Windows(NamedTuple):
             with tf.control_dependencies(results[-1:]):
                 values = rows[:, channels]
                 if results and tracing_for_xla():
-                    values = after(results[-1], values)
+                    values = waiting_for(results[-1], values)
                 results.append(compute(values, channels))
         return results
 
