@@ -89,7 +89,8 @@ def test_maps_that_grow_are_refused(path):
     swapped = dict(zip(STRIDES, COARSEST_FIRST.values(), strict=True))
     calls = [(call, list(COARSEST_FIRST.values()))]
     calls += [(functools.partial(call, strides=STRIDES), swapped)]
-    calls += [(call, COARSEST_FIRST)] * (path[1] == "graph")  # Where no size is known.
+    unnumbered = dict(zip("abcd", COARSEST_FIRST.values(), strict=True))
+    calls += [(call, unnumbered)] * (path[1] == "graph")  # Where no size is known.
     for function, features in calls:
         with pytest.raises(REFUSED, match=r"got one of 32 x 32 after one of 16 x 16\. List them"):
             running.run("/CPU:0", path[1], function, features)
