@@ -65,7 +65,12 @@ def bytes_in_use(device):
 @pytest.mark.parametrize("mode", [pytest.param("eager", marks=pytest.mark.slow), "graph", "xla"])
 def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
     """Every step runs each kind of raw op that training uses, and each of the functions."""
-    family = [scenes.make(variant, num_boxes=4) for variant in (*scenes.ONE_OF_EACH, *scenes.CROPS)]
+    family = [scenes.make(variant, num_boxes=4) for variant in scenes.ONE_OF_EACH]
+    for scene in (scenes.make(variant, num_boxes=4) for variant in scenes.CROPS):
+        # Within the map, since a constant cannot be trained away, and extrapolating would diverge.
+        most = np.inf if scene.variant == "model_garden" else 0.99
+        inside = np.column_stack([scene.boxes[:, 0], scene.boxes[:, 1:].clip(0, most)])
+        family.append(scene.replace(boxes=inside))
     with tf.device(device):
         weights = [[tf.Variable(features) for features in scene.maps] for scene in family]
         boxes = [tf.identity(scene.boxes) for scene in family]
