@@ -62,6 +62,29 @@ def test_a_product_that_the_tflite_converter_breaks_is_refused(tmp_path):
         assert run(x=np.ones((2, 5), np.float32))["y"].tolist() == [[1] * 5] * 2
 
 
+def test_tflite_with_no_boxes_and_unknown_channels(tmp_path):
+    inputs = {"features": models.RAMP, "boxes": np.zeros((0, 5), np.float32)}
+    models.save(tmp_path / "model", models.case_a, models.specs_of(inputs, features=[None] * 4))
+    run = models.load(models.exported(tmp_path / "model", "tflite"))
+    assert run(**inputs)["crops"].shape == (0, 2, 2, 1)
+
+
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_ragged_boxes(to, tmp_path):
+    def serve(features, boxes, splits):
+        ragged = tf.RaggedTensor.from_row_splits(boxes, splits, validate=False)
+        return {"y": roi.roi_align(features, ragged, 1, sampling_ratio=1).flat_values}
+
+    inputs = {
+        "features": np.concatenate([models.RAMP + 100 * image for image in range(3)]),
+        "boxes": np.float32([[2, 2, 6, 6]] * 3),
+        "splits": np.int64([0, 1, 1, 3]),
+    }
+    models.save(tmp_path / "model", serve, models.specs_of(inputs, boxes=[None, 4]))
+    found = models.load(models.exported(tmp_path / "model", to))(**inputs)
+    assert found["y"].ravel().tolist() == [31.5, 231.5, 231.5]
+
+
 def test_onnx_with_no_boxes(tmp_path):
     def serve(features, grouped, rows, size):
         crops = roi.roi_align(features, grouped, 2, sampling_ratio=2)

@@ -74,6 +74,13 @@ def natively(node: NodeDef, inputs: Tensors) -> Tensors:
     return stock.like_stock(node, tf.nest.flatten(op.native(call)))
 
 
+def upper_bound(node: NodeDef, inputs: Tensors) -> Tensors:
+    """`tf.searchsorted`, which finds the images of ragged boxes, and which the converters lack."""
+    (splits, values), dtype = inputs, graphs.attributes_of(node)["out_type"]
+    is_passed = tf.expand_dims(splits, 1) <= tf.expand_dims(values, 2)
+    return [tf.cast(tf.reduce_sum(tf.cast(is_passed, tf.int32), 2), dtype)]
+
+
 def _read_call(node: NodeDef, inputs: Tensors) -> tuple[RawOp, RoiCall]:
     """Raises ValueError for a node that a later release of this library wrote."""
     op, attributes = RAW_OPS[node.op], graphs.attributes_of(node)

@@ -47,7 +47,7 @@ def make_up(model: Model) -> Iterator[Sample]:
         if any(x.dtype == tf.string or x.shape.rank is None for x in specs.values()):
             continue
         integers = (0, 1) if any(x.dtype.is_integer for x in specs.values()) else (0,)
-        combinations = itertools.product((1, 2), (1, 64), (1, 2), (1, 3))
+        combinations = itertools.product((1, 2), (1, 64), (1, 2), (1, 8))
         fits = (tuple(_fill_shape(x, *sizes) for x in specs.values()) for sizes in combinations)
         for shapes, integer in itertools.product(dict.fromkeys(fits), integers):
             inputs = {

@@ -37,13 +37,13 @@ def try_original(model: Model, samples: Iterable[Sample]) -> list[Result]:
     results, errors = [], dict.fromkeys(model.signatures, "its inputs cannot be made up")
     try:
         original = model.load(model.folder)
-    except (tf.errors.OpError, RuntimeError, ValueError) as error:
+    except Exception as error:  # TensorFlow's errors have no common class.
         report_unverified(f"the original does not load: {_cause(error)}")
         return []
     for sample in samples:
         try:
             results.append(Result(sample, original[sample.signature](sample.inputs)))
-        except (tf.errors.OpError, KeyError, TypeError, ValueError) as error:
+        except Exception as error:
             # Made-up images are equally large, so the model is to blame, whatever its inputs are.
             if misordered := re.search(_MISORDERED_MAPS, str(error)):
                 raise ExportError(f"the original model fails: {misordered[0]}") from error

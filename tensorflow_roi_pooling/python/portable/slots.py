@@ -39,6 +39,8 @@ class Slots(NamedTuple):
 
     def trim(self, tensor: tf.Tensor) -> tf.Tensor:
         """The rows of the caller's boxes."""
+        if isinstance(self.num_boxes, int) and not self.num_boxes:
+            return tf.gather(tensor, tf.range(0))  # LiteRT takes `[:0]` for the whole axis.
         return tensor if self.is_full else tensor[: self.num_boxes]
 
 

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compat.v1 import NodeDef
 
-from tensorflow_roi_pooling.python.export import freezing, graphs, onnx_nodes, replacements, rewrite
+from tensorflow_roi_pooling.python.export import freezing, onnx_nodes, replacements, rewrite
 from tensorflow_roi_pooling.python.export.errors import blaming
 from tensorflow_roi_pooling.python.export.formats import Format, Say
-from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
 from tensorflow_roi_pooling.python.portable.sweep import DISTINCT_BINS
 
@@ -41,7 +39,7 @@ class Onnx(Format):
             path = dataclasses.replace(path, intercept=onnx_nodes.extract)
         rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
         rewrite.replace_ops(model.meta, onnx_nodes.SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
-        rewrite.replace_ops(model.meta, ["UpperBound"], _upper_bound)
+        rewrite.replace_ops(model.meta, ["UpperBound"], replacements.upper_bound)
         has_old_loop = any(node.op == "LoopCond" for node in model.meta.graph_def.node)
         hint = _OLD_LOOP_HINT if has_old_loop else ""
         failure = blaming(f"tf2onnx failed{hint}", _MISSING_OP, f"ONNX has no such op{hint}")
@@ -66,13 +64,6 @@ class Onnx(Format):
             return dict(zip(names, results, strict=True))
 
         return dict.fromkeys(model.signatures, run)
-
-
-def _upper_bound(node: NodeDef, inputs: Tensors) -> Tensors:
-    """`tf.searchsorted`, which finds the images of ragged boxes, and which tf2onnx lacks."""
-    splits, values = inputs
-    dtype = graphs.attributes_of(node)["out_type"]
-    return [tf.reduce_sum(tf.cast(splits[:, None] <= values[:, :, None], dtype), 2)]
 
 
 def _output_names(model: Model) -> dict[str, str]:

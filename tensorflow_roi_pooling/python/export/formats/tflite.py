@@ -53,6 +53,7 @@ class TFLite(Format):
         path = replacements.Portable(xla=False, assertions=False, intercept=refuse_a_loop)
         rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
         rewrite.replace_ops(model.meta, _SUPPRESSIONS, _suppress_and_trim)
+        rewrite.replace_ops(model.meta, ["UpperBound"], replacements.upper_bound)
         if self.int8:
             _treat_bad_boxes_as_padding(model.meta)
         # The converter drops only the redundant ones.
