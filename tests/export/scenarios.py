@@ -37,14 +37,17 @@ _SCALED = {"spatial_scale": [1 / STRIDE]}
 _PYRAMID = {"strides": [(STRIDE, 2 * STRIDE)], "canonical_size": [100]}
 _SAMPLED = {"sampling_ratio": [0, 1, 1, 2]}
 _ALIGNED = {**_SAMPLED, "aligned": [True, False]}
-_ALIGN = {**_ALIGNED, "mode": ["avg", "avg", "max"]}
+_FORMATTED = {"box_format": ["xyxy", "yxyx", "center_xywh"]}
+_ALIGN = {**_ALIGNED, **_FORMATTED, "mode": ["avg", "avg", "max"]}
 _ROTATED = {**_ALIGNED, "clockwise": [False, True]}
 _CROP = {"method": ["bilinear", "nearest"], "extrapolation_value": [0.0, 0.5]}
 OPS = {
-    "roi_pooling": {**_SCALED, "return_argmax": [False, False, True]},
+    "roi_pooling": {**_SCALED, **_FORMATTED, "return_argmax": [False, False, True]},
     "roi_align": {**_SCALED, **_ALIGN},
     "multilevel_roi_align": {**_PYRAMID, **_ALIGN},
     "roi_align_rotated": {**_SCALED, **_ROTATED},
+    "multilevel_roi_pooling": {**_PYRAMID, **_FORMATTED},
+    "multilevel_roi_align_rotated": {**_PYRAMID, **_ROTATED},
     "ps_roi_pooling": _SCALED,
     "ps_roi_align": {**_SCALED, **_SAMPLED},
     "precise_roi_pooling": _SCALED,
@@ -59,8 +62,8 @@ OPS = {
 """The values that each option may take."""
 
 _DETECTORS = {"model_garden": 2, "object_detection": 2, "matterport": 4}  # Their numbers of maps.
-_DTYPES = {"crop_and_resize": ["uint8"]}
-_LOOPING_OPS = ("ps_roi_pooling", "precise_roi_pooling")
+_DTYPES = {op: ["uint8", "bool"] for op in ("roi_align", "crop_and_resize")}
+_LOOPING_OPS = ("multilevel_roi_pooling", "ps_roi_pooling", "precise_roi_pooling")
 
 
 @dataclasses.dataclass
@@ -75,6 +78,8 @@ class Scenario:
     """The sizes that the signature fixes."""
     dtype: str
     size_is_input: bool
+    may_be_empty: bool
+    """Whether a map may have a size of 0."""
 
     @property
     def sides(self):
@@ -192,7 +197,11 @@ def draw(seed):
     if op not in _DETECTORS and "stock" not in op:
         options["implementation"] = pick(["native"] * 5 + ["portable"])
     output_size = tuple(pick([1, 1, 2, 3]) for _ in range(3 if "3d" in op else 2))
-    known = {name: _size(random, name, False) for name in SEVERAL if random.random() < 0.5}
+    # A layer has no meaning on an empty map, and TensorFlow's crop refuses one.
+    may_be_empty = target != "int8" and "stock" not in op
+    known = {name: _size(random, name, may_be_empty) for name in SEVERAL if random.random() < 0.5}
+    if known.get("batch") == 0:
+        known["boxes"] = 0
     if form == "one image":
         known["batch"] = 1
     if target == "int8":  # Layers need their channels, and calibration cannot have a loop.
@@ -203,7 +212,9 @@ def draw(seed):
             options["sampling_ratio"] = max(options["sampling_ratio"], 1)
     dtype = "float32" if target == "int8" else pick(["float32", *_DTYPES.get(op, [])])
     size_is_input = "crop" in op and random.random() < 0.3
-    return Scenario(seed, target, op, options, form, output_size, known, dtype, size_is_input)
+    return Scenario(
+        seed, target, op, options, form, output_size, known, dtype, size_is_input, may_be_empty
+    )
 
 
 def check(scenario, folder):
@@ -233,11 +244,10 @@ def check(scenario, folder):
         raise
     assert not (is_int8 and scenario.op in _LOOPING_OPS)
 
-    # A layer has no meaning on an empty map, and TensorFlow's crop refuses one.
-    may_be_empty = not is_int8 and "stock" not in scenario.op
     no_boxes = inputs_at(lambda name: 0 if name == "boxes" else 2)
     others = [
-        inputs_at(functools.partial(_size, random, may_be_empty=may_be_empty)) for _ in "1234"
+        inputs_at(functools.partial(_size, random, may_be_empty=scenario.may_be_empty))
+        for _ in "1234"
     ]
     for inputs in (several, ones, no_boxes, *others):
         if not all(specs[name].shape.is_compatible_with(x.shape) for name, x in inputs.items()):

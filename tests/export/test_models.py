@@ -3,12 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
+from tensorflow_roi_pooling.python.export import samples, saved_model, verification
 from tests.export import models
 
 SPECS = models.specs_of(models.CASE_A, boxes=[None, 5])
@@ -45,6 +47,25 @@ with tf.compat.v1.Session(graph=tf.Graph()) as session:
     results["session"] = session.run(signature.outputs["crops"].name, feeds)
 print(json.dumps({name: value.tolist() for name, value in results.items()}))
 """
+
+
+STORED = Path(__file__).parents[1] / "keras" / "stored"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("to", models.FORMATS)
+@pytest.mark.parametrize(
+    "name", sorted(str(x.parent.relative_to(STORED)) for x in STORED.glob("*/*/saved_model.pb"))
+)
+def test_a_stored_model_exports(name, to, tmp_path):
+    if to == "onnx":
+        pytest.importorskip("tf2onnx")
+    model = saved_model.Model(STORED / name)
+    model.choose_signatures(None, only_one=True)
+    runnable = [x.sample for x in verification.try_original(model, samples.make_up(model))]
+    assert runnable
+    options = {} if to == "savedmodel" else {"signature": min(model.signatures)}
+    roi.export_model(STORED / name, tmp_path / "out", to=to, check=runnable, **options)
 
 
 class Nested(tf.Module):

@@ -14,7 +14,7 @@ EVERY_FORMAT = pytest.mark.parametrize("to", models.FORMATS)
 QUICK = {
     "savedmodel": ["pyramid", "ps_pooling"],
     "tflite": ["pooling", "pyramid", "rotated", "precise"],
-    "onnx": ["pooling", "align", "align_fixed", "pyramid"],
+    "onnx": ["pooling", "align", "align_fixed", "pyramid", "pyramid_pooling"],
 }
 
 
@@ -63,7 +63,7 @@ def test_ops_with_bad_boxes_and_unknown_sizes(to, variant, tmp_path):
     if to == "onnx":
         nodes = {"pooling": ["MaxRoiPool"], "pyramid": ["RoiAlign"] * 2}
         nodes["align"] = nodes["align_fixed"] = ["RoiAlign"]
-        nodes["pyramid_fixed"] = nodes["pyramid"]
+        nodes["pyramid_fixed"], nodes["pyramid_pooling"] = nodes["pyramid"], nodes["pooling"] * 2
         assert _roi_nodes(path) == nodes.get(variant, [])
 
 
@@ -191,6 +191,23 @@ def test_other_dtypes(to, dtype, tmp_path):
     models.save(tmp_path / "model", serve, models.specs_of(models.CASE_A))
     run = models.load(models.exported(tmp_path / "model", to))
     np.testing.assert_array_equal(run(**models.CASE_A)["crops"], models.CASE_A_RESULT)
+
+
+@EVERY_FORMAT
+def test_maps_of_bytes_and_bools(to, tmp_path):
+    def serve(features, boxes):
+        small, large = tf.cast(features, tf.uint8), features >= 32
+        return {
+            "bytes": roi.roi_align(small, boxes, 2, sampling_ratio=2),
+            "bools": roi.roi_align(large, boxes, 1, sampling_ratio=2),
+            "crops": roi.crop_and_resize(large, [[0.0, 0, 1, 1]], [0], 1),
+        }
+
+    models.save(tmp_path / "model", serve, models.specs_of(models.CASE_A, boxes=[None, 5]))
+    half = np.full((1, 1, 1, 1), 0.5, np.float32)
+    expected = {"bytes": np.float32(models.CASE_A_RESULT), "bools": half, "crops": half}
+    run = models.load(models.exported(tmp_path / "model", to))
+    models.assert_same(run(**models.CASE_A), expected)
 
 
 @pytest.mark.parametrize(
