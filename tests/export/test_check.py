@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
 from tensorflow_roi_pooling.python.export import cli, replacements
+from tensorflow_roi_pooling.python.export.formats import tflite
 from tensorflow_roi_pooling.python.export.formats.tflite import TFLite
 from tensorflow_time_two import time_two
 from tests.export import models
@@ -111,6 +112,24 @@ def test_without_a_check_inputs_are_made_up(to, wrong, words, model, tmp_path, m
     with pytest.raises(roi.ExportError, match=words):
         roi.export_model(model, tmp_path / "out", to=to)
     assert not list(tmp_path.iterdir())
+
+
+def test_without_litert_tensorflow_runs_the_file(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tflite, "_LITERT", "absent_runtime")
+    monkeypatch.setattr(replacements.Portable, "__call__", lambda _, node, x: [x[0][:1]])
+    with pytest.raises(roi.ExportError, match="its shape is"):
+        roi.export_model(model, tmp_path / "out.tflite")
+
+
+def test_a_generator_may_refill_one_array(model, tmp_path):
+    def inputs():
+        x = np.zeros((1, 2), np.float32)
+        for value in (1, 2):
+            x[:] = value
+            yield {"x": x, "count": [0]}
+
+    roi.export_model(model, tmp_path / "out", check=inputs)
+    assert (tmp_path / "out").exists()
 
 
 def test_calibration_samples_are_compared_too(tmp_path, monkeypatch):

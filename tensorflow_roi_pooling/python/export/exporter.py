@@ -8,15 +8,23 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from tensorflow_roi_pooling.python.export import destination, int8, rewrite, samples, verification
 from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
-from tensorflow_roi_pooling.python.export.formats import Format, native, onnx, savedmodel, tflite
+from tensorflow_roi_pooling.python.export.formats import (
+    Format,
+    Say,
+    native,
+    onnx,
+    savedmodel,
+    tflite,
+)
 from tensorflow_roi_pooling.python.export.samples import Sample, Samples
 from tensorflow_roi_pooling.python.export.saved_model import Model
+from tensorflow_roi_pooling.python.export.verification import Result
 
 FORMATS: dict[str, Any] = {
     "savedmodel": savedmodel.SavedModel,
@@ -89,10 +97,7 @@ def export_model(
     try:
         say(f"Reading {source}")
         model = Model(source)
-        absent = {op for meta in model.proto.meta_graphs for op in rewrite.check(meta, keep_ops)}
-        hindrance = absent and f"this process has not loaded the op {', '.join(sorted(absent))}"
-        if not importlib.util.find_spec(form.runtime):
-            hindrance = f"{form.runtime} is not installed"
+        hindrance = _find_hindrance(model, form, keep_ops)
         if hindrance and check is not None:
             raise ExportError(f"the export cannot be checked: {hindrance}")
         if not form.is_folder or check is not None:
@@ -101,39 +106,28 @@ def export_model(
         if representative_dataset is not None:
             calibration = samples.read(representative_dataset, model, "representative_dataset")
             typical += itertools.islice(calibration, _COMPARED_CALIBRATION_SAMPLES)
-        any_count = is_int8 and verification.selects_by_value(model)
+        if check is None:
+            any_count = is_int8 and verification.selects_by_value(model)
+            difference = functools.partial(verification.in_form, any_count=any_count)
+        else:
+            difference = functools.partial(verification.in_values, tolerance=tolerance)
 
         with destination.staged(source, target, form.is_folder, overwrite) as fresh:
-
-            def verify(difference: verification.Difference) -> None:
-                if not hindrance:
-                    say("Loading the export")
-                    with blaming("the export does not load in its own runtime"):
-                        export = form.load(model, fresh)
-                    say(f"Comparing the export with the original on {len(expected)} samples")
-                    verification.compare(export, expected, difference)
-
+            expected = None
             if hindrance:
                 verification.report_unverified(hindrance)
-            elif check is None:
-                say("Running the original")
-                expected = verification.try_original(
-                    model, itertools.chain(typical, samples.make_up(model))
-                )
             else:
                 say("Running the original")
-                expected = verification.run_original(model, samples.read(check, model, "check"))
+                expected = _run_original(model, check, typical)
             say("Replacing the RoI ops")
             form.write(model, fresh, say)
+            verify = functools.partial(_verify, model, form, fresh, expected, say)
             if is_int8:
                 verify(verification.in_form)
                 say("Calibrating and quantising")
                 calibration = itertools.chain(typical, calibration)
                 fresh.write_bytes(int8.quantize(fresh.read_bytes(), calibration, model.signatures))
-            if check is None:
-                verify(functools.partial(verification.in_form, any_count=any_count))
-            else:
-                verify(functools.partial(verification.in_values, tolerance=tolerance))
+            verify(difference)
     except OSError as error:
         raise ExportError(f"cannot export {source} to {target}: {error}") from error
 
@@ -149,7 +143,37 @@ def _choose_format(to: str, **options: Any) -> Format:
     return FORMATS[to](**given)
 
 
-def _narrator(verbose: bool) -> Callable[[str], None]:
+def _find_hindrance(model: Model, form: Format, keep_ops: Collection[str]) -> str:
+    """Why this process could not run the export, or nothing. Refuses ops that no export takes."""
+    absent = {op for meta in model.proto.meta_graphs for op in rewrite.check(meta, keep_ops)}
+    if absent:
+        return f"this process has not loaded the op {', '.join(sorted(absent))}"
+    return "" if importlib.util.find_spec(form.runtime) else f"{form.runtime} is not installed"
+
+
+def _run_original(model: Model, check: Samples | None, typical: list[Sample]) -> list[Result]:
+    if check is not None:
+        return verification.run_original(model, samples.read(check, model, "check"))
+    return verification.try_original(model, itertools.chain(typical, samples.make_up(model)))
+
+
+def _verify(
+    model: Model,
+    form: Format,
+    path: Path,
+    expected: list[Result] | None,
+    say: Say,
+    difference: verification.Difference,
+) -> None:
+    if expected is not None:
+        say("Loading the export")
+        with blaming("the export does not load in its own runtime"):
+            export = form.load(model, path)
+        say(f"Comparing the export with the original on {len(expected)} samples")
+        verification.compare(export, expected, difference)
+
+
+def _narrator(verbose: bool) -> Say:
     start, numbers = time.monotonic(), itertools.count(1)
 
     def say(step: str) -> None:

@@ -1,4 +1,4 @@
-"""Finding one's way in a GraphDef: its nodes, its functions and the shapes it records."""
+"""Reads and edits a GraphDef: its nodes, their attributes, its functions and recorded shapes."""
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence

@@ -33,7 +33,7 @@ SCATTERS = {
 """How each combines the values at a repeated index."""
 
 _MAX_POOLING_CORNER = 2.0**22  # ONNX Runtime turns corners into int32, unchecked.
-_MAX_SAMPLES = 2.0**22  # It tabulates all the samples of a box, in 32 bytes each.
+_MAX_SAMPLES = 2.0**22  # ONNX Runtime tabulates all the samples of a box, in 32 bytes each.
 
 
 def _has_node(call: RoiCall) -> bool:

@@ -38,8 +38,9 @@ def read(given: Samples, model: Model, what: str) -> Iterator[Sample]:
 def make_up(model: Model) -> Iterator[Sample]:
     """Inputs for each signature, with each unknown size at 1 and at more.
 
-    Nothing says which sizes must agree, or what the integers count. So this gives each combination
-    of sizes for the four kinds of axis, with integers of 0 and of 1, and the model rejects some.
+    A signature does not say which sizes must agree, or whether an integer is an index or a size. So
+    this gives every combination of `_fill_shape`'s sizes, with integers of 0 and of 1, and the
+    model rejects some.
     A signature that takes a string gets none, since that could name a file to write.
     """
     random = np.random.default_rng(0)
@@ -60,7 +61,7 @@ def make_up(model: Model) -> Iterator[Sample]:
 def _fill_shape(
     spec: tf.TensorSpec, images: int, side: int, rows: int, columns: int
 ) -> tuple[int, ...]:
-    """The first two sizes are for an input that may be a batch of images, and the others if not."""
+    """Unknown sizes become `images` and `side` from rank 4 up, and else `rows` and `columns`."""
     first, other = (images, side) if spec.shape.rank >= 4 else (rows, columns)
     sizes = enumerate(spec.shape.as_list())
     return tuple((other if axis else first) if size is None else size for axis, size in sizes)
@@ -69,7 +70,7 @@ def _fill_shape(
 def _make_up_array(
     random: np.random.Generator, shape: tuple[int, ...], dtype: tf.DType, integer: int
 ) -> np.ndarray:
-    """Floats would pass as scales, and as boxes: rows ascend, and a matrix's start at image 0."""
+    """Floats are valid as scales and as boxes: positive, in order, with an image index of 0."""
     if not dtype.is_floating:
         return np.full(shape, integer or dtype.is_bool, dtype.as_numpy_dtype)
     values = random.uniform(0.1, 1, shape)
@@ -140,7 +141,8 @@ def _convert(value: Any, spec: tf.TensorSpec, key: str, what: str) -> np.ndarray
         return array
     if array.dtype.kind in "biufV":  # bfloat16 is a V.
         with np.errstate(all="ignore"):
-            converted = np.asarray(array, dtype.as_numpy_dtype, order="C")
+            # A copy, since a generator may refill one array while earlier samples are held.
+            converted = np.array(array, dtype.as_numpy_dtype, order="C")
         if dtype.is_floating or np.array_equal(converted, array):
             return converted
     raise ExportError(f"{what}: the input {key} must hold {dtype.name}, got {array.dtype}")

@@ -120,7 +120,7 @@ def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
     floats = (TensorProto.FLOAT, TensorProto.DOUBLE)
     for node in nodes:
         if node.type in ("Select", "SelectV2") and graph.get_dtype(node.output[0]) in floats:
-            node.set_attr("handles_nan", True)  # Or it is a product, which spreads an unchosen NaN.
+            node.set_attr("handles_nan", True)  # Else it becomes products, which spread a NaN.
         if node.type == "Reshape":
-            node.set_attr("allowzero", 1)  # Or a size of 0 stands for the input's own size.
+            node.set_attr("allowzero", 1)  # Else a size of 0 stands for the input's own size.
     return nodes

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tensorflow_roi_pooling.python.ops.raw import RawOp
 from tensorflow_roi_pooling.python.portable.extraction import BAD_BOX_VALUE
 from tensorflow_roi_pooling.python.private import find_op_def
 
+_LITERT = "ai_edge_litert"
 _SUPPRESSIONS = ("NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5")
 _LOOPS = ("While", "StatelessWhile", "LoopCond")
 _NO_LOOPS = "TFLite cannot quantise a model that has a loop"
@@ -30,7 +32,8 @@ class TFLite(Format):
     signature: str | None = None
     int8: bool = False
     """Whether the file must suit `int8.quantize`."""
-    runtime = "ai_edge_litert"
+    # TensorFlow still has an interpreter, but has announced its removal.
+    runtime = "tensorflow" if hasattr(tf.lite, "Interpreter") else _LITERT
 
     def write(self, model: Model, target: Path, say: Say) -> None:
         # The model's other functions need not suit the converter.
@@ -71,12 +74,14 @@ class TFLite(Format):
             target.write_bytes(converter.convert())
 
     def load(self, model: Model, path: Path) -> Signatures:
-        from ai_edge_litert.interpreter import Interpreter
+        """In LiteRT, which is what will run the file, unless that is not installed."""
+        has_litert = importlib.util.find_spec(_LITERT)
+        runtime = importlib.import_module(f"{_LITERT}.interpreter") if has_litert else tf.lite
 
         def run(runner: Any, inputs: Arrays) -> Arrays:
             return dict(runner(**inputs))
 
-        runner_of = Interpreter(model_content=path.read_bytes()).get_signature_runner
+        runner_of = runtime.Interpreter(model_content=path.read_bytes()).get_signature_runner
         return {name: functools.partial(run, runner_of(name)) for name in model.signatures}
 
 
