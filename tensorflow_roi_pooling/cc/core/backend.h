@@ -16,11 +16,7 @@ using SumOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 // An element of a bool map. Masks from PIL hold 255 for true, which a C++ bool
 // may not.
-struct Bool {
-  uint8_t byte;
-
-  TF_ROI_SHARED explicit operator float() const { return byte != 0; }
-};
+enum class Bool : uint8_t { kFalse };
 
 // The type of the output for maps of type T.
 template <class T>

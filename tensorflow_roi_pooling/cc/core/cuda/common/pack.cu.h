@@ -88,7 +88,9 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   }
 
   TF_ROI_DEVICE Value operator[](int n) const {
-    if constexpr (!kPaired) {
+    if constexpr (std::is_same_v<T, Bool>) {
+      return words[n] != Bool::kFalse;
+    } else if constexpr (!kPaired) {
       return static_cast<Value>(words[n]);
     } else if constexpr (std::is_same_v<T, __half>) {
       const auto pair = BitCast<__half2>(words[n / 2]);
