@@ -68,8 +68,6 @@ auto ForMapDtype(int32_t dtype, Run run) {
 
 namespace cpu {
 int Run(const Job& job, const Reporter& reporter);
-const char* IsaName();
-int SetIsa(const char* name, const Reporter& reporter);
 }  // namespace cpu
 
 // Defined only in a build with CUDA.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "tensorflow_roi_pooling/cc/core/backend.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/isa.h"
 
 #ifndef TF_OP_KIT_CUDA
 #define TF_OP_KIT_CUDA 0

@@ -16,16 +16,16 @@ template <class T, class Block, class... Arguments>
 TF_ROI_SHARED void ForEachBlock(const Taps<SumOf<T>>& taps,
                                 const Arguments&... arguments) {
   constexpr int kFull = kFullLanes<T>;
-  constexpr bool kAvx512 = TF_ROI_VECTOR_BYTES >= 64;  // Twice the registers.
+  constexpr bool kIsWidest = TF_ROI_VECTOR_BYTES >= 64;  // Twice the registers.
   const int32_t channels = taps.channels;
   int32_t c = 0;
   if (taps.channel_step == 1) {
-    if constexpr (kAvx512 || Block::kKeepsOnlySums) {
+    if constexpr (kIsWidest || Block::kKeepsOnlySums) {
       for (; c + 8 * kFull <= channels; c += 8 * kFull) {
         Block::template Run<kFull, 8>(c, taps, arguments...);
       }
     }
-    if constexpr (!kAvx512) {
+    if constexpr (!kIsWidest) {
       for (; c + 4 * kFull <= channels; c += 4 * kFull) {
         Block::template Run<kFull, 4>(c, taps, arguments...);
       }

@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <iterator>
-#include <mutex>
 
 #include "tensorflow_roi_pooling/cc/core/cuda/kernels.cu.h"
 
@@ -93,32 +92,7 @@ constexpr Kernel kKernels[] = {
 };
 constexpr int32_t kNumKernels = std::size(kKernels);
 
-std::mutex control_mutex;
-TfRoiCudaControl process_control = {-1, -1, {}};
 std::atomic<int32_t> last_kernel{-1};
-
-TfRoiCudaControl ReadControl() {
-  const std::lock_guard lock(control_mutex);
-  return process_control;
-}
-
-cudaError_t DescribeGpu(const TfRoiGpuLimits& lower, TfRoiGpuLimits* gpu) {
-  int device = 0;
-  TF_ROI_RETURN_IF_FAILED(cudaGetDevice(&device));
-  const auto read = [&](cudaDeviceAttr attribute,
-                        int32_t TfRoiGpuLimits::* limit) {
-    const cudaError_t status =
-        cudaDeviceGetAttribute(&(gpu->*limit), attribute, device);
-    if (lower.*limit > 0) gpu->*limit = Min(gpu->*limit, lower.*limit);
-    return status;
-  };
-  TF_ROI_RETURN_IF_FAILED(
-      read(cudaDevAttrMultiProcessorCount, &TfRoiGpuLimits::processors));
-  TF_ROI_RETURN_IF_FAILED(read(cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                               &TfRoiGpuLimits::block_shared_bytes));
-  return read(cudaDevAttrMaxSharedMemoryPerMultiprocessor,
-              &TfRoiGpuLimits::processor_shared_bytes);
-}
 
 int Choose(const Job& job, const TfRoiCudaControl& control,
            const Reporter& reporter, int32_t* chosen) {
@@ -142,27 +116,6 @@ int Choose(const Job& job, const TfRoiCudaControl& control,
   return reporter.Fail(TF_ROI_INVALID_ARGUMENT,
                        "no CUDA kernel implements this combination of grid, "
                        "reduction and channel mapping");
-}
-
-int ReportFailure(cudaError_t status, const Reporter& reporter) {
-  if (status == cudaErrorInsufficientDriver ||
-      status == cudaErrorUnsupportedPtxVersion) {
-    int driver = 0;
-    cudaDriverGetVersion(&driver);
-    return reporter.Fail(TF_ROI_DEVICE_ERROR,
-                         "the kernels were built with CUDA %d.%d, and the "
-                         "NVIDIA driver supports only CUDA %d.%d. Update the "
-                         "driver, or build with an older toolkit",
-                         Version() / 1000, Version() % 1000 / 10, driver / 1000,
-                         driver % 1000 / 10);
-  }
-  return reporter.Fail(
-      status == cudaErrorMemoryAllocation ? TF_ROI_OUT_OF_MEMORY
-                                          : TF_ROI_DEVICE_ERROR,
-      "a CUDA kernel failed to launch: %s%s", cudaGetErrorString(status),
-      status == cudaErrorNoKernelImageForDevice
-          ? ". Give this GPU's architecture to configure.sh, and build again"
-          : "");
 }
 
 }  // namespace
@@ -205,11 +158,6 @@ using namespace tf_roi::cuda;
 
 const char* tf_roi_cuda_kernel_name(int32_t index) {
   return index >= 0 && index < kNumKernels ? kKernels[index].name : nullptr;
-}
-
-void tf_roi_cuda_set_control(const TfRoiCudaControl* control) {
-  const std::lock_guard lock(control_mutex);
-  process_control = *control;
 }
 
 int tf_roi_cuda_last_launch(TfRoiCudaLaunch* launch) {

@@ -53,7 +53,7 @@ TF_ROI_SHARED Point Locate(const PointRule& rule, const Axis& axis, int32_t bin,
   const float on_map =
       fades ? Max(1.0f - fabsf(position - clamped), 0.0f) : 1.0f;
   const bool inside = (position == clamped) | extends | (fades & (on_map > 0));
-  const float fraction = extends & (position < 0) & (axis.size > 1)
+  const float fraction = (extends & (position < 0) & (axis.size > 1))
                              ? position
                              : clamped - static_cast<float>(cell);
   return {inside ? cell + (rule.nearest & (fraction >= 0.5f)) : -1,

@@ -1,4 +1,4 @@
-// Launches kernels, and counts them.
+// Describes the GPU, launches kernels and counts them, and words failures.
 
 #include "tensorflow_roi_pooling/cc/core/cuda/common/launch.cu.h"
 
@@ -8,6 +8,7 @@ namespace tf_roi::cuda {
 namespace {
 
 std::mutex mutex;
+TfRoiCudaControl process_control = {-1, -1, {}};
 int64_t launch_count = 0;
 const void* last_kernel = nullptr;
 Shape last_shape;
@@ -37,14 +38,59 @@ bool HasSmallImages(const Job& job) {
   return true;
 }
 
+TfRoiCudaControl ReadControl() {
+  const std::lock_guard lock(mutex);
+  return process_control;
+}
+
+cudaError_t DescribeGpu(const TfRoiGpuLimits& lower, TfRoiGpuLimits* gpu) {
+  int device = 0;
+  TF_ROI_RETURN_IF_FAILED(cudaGetDevice(&device));
+  const auto read = [&](cudaDeviceAttr attribute,
+                        int32_t TfRoiGpuLimits::* limit) {
+    const cudaError_t status =
+        cudaDeviceGetAttribute(&(gpu->*limit), attribute, device);
+    if (lower.*limit > 0) gpu->*limit = Min(gpu->*limit, lower.*limit);
+    return status;
+  };
+  TF_ROI_RETURN_IF_FAILED(
+      read(cudaDevAttrMultiProcessorCount, &TfRoiGpuLimits::processors));
+  TF_ROI_RETURN_IF_FAILED(read(cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                               &TfRoiGpuLimits::block_shared_bytes));
+  return read(cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+              &TfRoiGpuLimits::processor_shared_bytes);
+}
+
+int ReportFailure(cudaError_t status, const Reporter& reporter) {
+  if (status == cudaErrorInsufficientDriver ||
+      status == cudaErrorUnsupportedPtxVersion) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    return reporter.Fail(TF_ROI_DEVICE_ERROR,
+                         "the kernels were built with CUDA %d.%d, and the "
+                         "NVIDIA driver supports only CUDA %d.%d. Update the "
+                         "driver, or build with an older toolkit",
+                         Version() / 1000, Version() % 1000 / 10, driver / 1000,
+                         driver % 1000 / 10);
+  }
+  return reporter.Fail(
+      status == cudaErrorMemoryAllocation ? TF_ROI_OUT_OF_MEMORY
+                                          : TF_ROI_DEVICE_ERROR,
+      "a CUDA kernel failed to launch: %s%s", cudaGetErrorString(status),
+      status == cudaErrorNoKernelImageForDevice
+          ? ". Give this GPU's architecture to configure.sh, and build again"
+          : "");
+}
+
 cudaError_t LaunchRecorded(const void* kernel, const Shape& shape,
-                           const Job& job, void** arguments) {
+                           const TfRoiDevice& device, const TfRoiGpuLimits& gpu,
+                           void** arguments) {
   // As a GPU would whose limit this is.
-  if (shape.shared_bytes > size_t(job.gpu.block_shared_bytes))
+  if (shape.shared_bytes > size_t(gpu.block_shared_bytes))
     return cudaErrorInvalidValue;
   TF_ROI_RETURN_IF_FAILED(cudaLaunchKernel(
       kernel, shape.grid, shape.block, arguments, shape.shared_bytes,
-      static_cast<cudaStream_t>(job.device.stream)));
+      static_cast<cudaStream_t>(device.stream)));
   const std::lock_guard lock(mutex);
   ++launch_count;
   last_kernel = kernel;
@@ -71,3 +117,8 @@ int64_t LaunchCount() {
 }
 
 }  // namespace tf_roi::cuda
+
+void tf_roi_cuda_set_control(const TfRoiCudaControl* control) {
+  const std::lock_guard lock(tf_roi::cuda::mutex);
+  tf_roi::cuda::process_control = *control;
+}

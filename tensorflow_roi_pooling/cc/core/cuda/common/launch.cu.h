@@ -47,24 +47,34 @@ inline int32_t EvenPart(int32_t total, int32_t limit) {
   return CeilDiv(total, CeilDiv(total, limit));
 }
 
+TfRoiCudaControl ReadControl();
+
+// The current GPU's limits, as far as those in `lower` do not lower them.
+cudaError_t DescribeGpu(const TfRoiGpuLimits& lower, TfRoiGpuLimits* gpu);
+
+// Returns a TfRoiCode.
+int ReportFailure(cudaError_t status, const Reporter& reporter);
+
 struct Shape {
   dim3 grid, block;
   size_t shared_bytes = 0;
 };
 
-// Launches a kernel on the call's stream, and keeps a record of that.
+// Launches a kernel on the device's stream, and keeps a record of that.
 cudaError_t LaunchRecorded(const void* kernel, const Shape& shape,
-                           const Job& job, void** arguments);
+                           const TfRoiDevice& device, const TfRoiGpuLimits& gpu,
+                           void** arguments);
 
 // Fills in all but `launch->kernel`.
 cudaError_t DescribeLastLaunch(TfRoiCudaLaunch* launch);
 
-template <class... Arguments>
-cudaError_t Launch(void (*kernel)(Job, Arguments...), const Shape& shape,
-                   const Job& job, Arguments... arguments) {
-  void* pointers[] = {const_cast<Job*>(&job), &arguments...};
-  return LaunchRecorded(reinterpret_cast<const void*>(kernel), shape, job,
-                        pointers);
+// A job has a `device` and its `gpu` limits.
+template <class AnyJob, class... Arguments>
+cudaError_t Launch(void (*kernel)(AnyJob, Arguments...), const Shape& shape,
+                   const AnyJob& job, Arguments... arguments) {
+  void* pointers[] = {const_cast<AnyJob*>(&job), &arguments...};
+  return LaunchRecorded(reinterpret_cast<const void*>(kernel), shape,
+                        job.device, job.gpu, pointers);
 }
 
 template <class T, int N>
