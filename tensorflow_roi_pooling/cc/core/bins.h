@@ -52,7 +52,8 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row,
     box.map = ChooseMap(plan, row, v[2] * v[3]);
     rotated_grid::Place(plan, v, &box);
   } else {
-    const Edges a = ToEdges(plan, v[0], v[2]), b = ToEdges(plan, v[1], v[3]);
+    const Edges a = ToEdges(plan.box_layout, v[0], v[2]),
+                b = ToEdges(plan.box_layout, v[1], v[3]);
     const Edges y = plan.y_first ? a : b, x = plan.y_first ? b : a;
     if (!volume)
       box.map = ChooseMap(plan, row, (x.to - x.from) * (y.to - y.from));

@@ -205,7 +205,8 @@ TF_ROI_SHARED void StoreBoxGradient(const Plan& plan, bool volume, int32_t row,
       out[column] = out[other] = 0;
       return;
     }
-    const auto [from, to] = ToEdges(plan, given[column], given[other]);
+    const auto [from, to] =
+        ToEdges(plan.box_layout, given[column], given[other]);
     // An unaligned box under one cell long is stretched to a constant length.
     const bool stretched = plan.grid == Grid::kSamples && !plan.aligned &&
                            !(to * scale - from * scale >= 1.0f);

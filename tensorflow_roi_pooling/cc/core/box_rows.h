@@ -88,8 +88,8 @@ struct Edges {
 };
 
 // From an upright box's two numbers along one axis.
-TF_ROI_SHARED Edges ToEdges(const Plan& plan, float first, float second) {
-  switch (plan.box_layout) {
+TF_ROI_SHARED Edges ToEdges(Layout layout, float first, float second) {
+  switch (layout) {
     case Layout::kCorners:
       return {first, second};
     case Layout::kCornerAndSize:

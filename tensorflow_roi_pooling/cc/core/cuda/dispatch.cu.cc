@@ -133,13 +133,8 @@ int Run(const Job& given, const Reporter& reporter) {
         "%d crops of %d x %d are too large for one gradient on a GPU. Take "
         "fewer in each call",
         job.plan.num_boxes, job.plan.bin_rows(), job.plan.bins_x);
-    const int64_t needed = WorkspaceBytes(job.plan);
-    TF_ROI_REQUIRE(
-        reporter,
-        job.device.workspace_bytes >= needed && IsAligned(job.device.workspace),
-        "the workspace must be %lld aligned bytes, got %lld",
-        static_cast<long long>(needed),
-        static_cast<long long>(job.device.workspace_bytes));
+    TF_ROI_RETURN_IF_ERROR(
+        CheckWorkspace(job.device, WorkspaceBytes(job.plan), reporter));
   }
   const TfRoiCudaControl control = ReadControl();
   cudaError_t status = DescribeGpu(control.limits, &job.gpu);

@@ -61,6 +61,15 @@ cudaError_t DescribeGpu(const TfRoiGpuLimits& lower, TfRoiGpuLimits* gpu) {
               &TfRoiGpuLimits::processor_shared_bytes);
 }
 
+int CheckWorkspace(const TfRoiDevice& device, int64_t needed,
+                   const Reporter& reporter) {
+  TF_ROI_REQUIRE(
+      reporter, device.workspace_bytes >= needed && IsAligned(device.workspace),
+      "the workspace must be %" PRId64 " aligned bytes, got %" PRId64, needed,
+      device.workspace_bytes);
+  return TF_ROI_OK;
+}
+
 int ReportFailure(cudaError_t status, const Reporter& reporter) {
   if (status == cudaErrorInsufficientDriver ||
       status == cudaErrorUnsupportedPtxVersion) {

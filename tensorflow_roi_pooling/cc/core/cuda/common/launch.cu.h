@@ -52,7 +52,9 @@ TfRoiCudaControl ReadControl();
 // The current GPU's limits, as far as those in `lower` do not lower them.
 cudaError_t DescribeGpu(const TfRoiGpuLimits& lower, TfRoiGpuLimits* gpu);
 
-// Returns a TfRoiCode.
+// These two return a TfRoiCode.
+int CheckWorkspace(const TfRoiDevice& device, int64_t needed,
+                   const Reporter& reporter);
 int ReportFailure(cudaError_t status, const Reporter& reporter);
 
 struct Shape {
