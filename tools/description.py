@@ -165,7 +165,8 @@ def render() -> str:
         "fields": [f"  {_TYPES[each.type][0]} {name};" for name, each in spec.OPTIONS.items()],
         "attributes": [" \\\n".join(map(_attribute, spec.OPTIONS))],
         "enums": [
-            f"enum class {kind.__name__} {{ {', '.join(_constant(each.name) for each in kind)} }};"
+            f"enum class {kind.__name__} : uint8_t "
+            f"{{ {', '.join(_constant(each.name) for each in kind)} }};"
             for kind in enums
             if isinstance(kind, enum.EnumMeta)
         ],

@@ -121,11 +121,11 @@ def make(variant, shape):
 
 
 def check_bytes(call, dtype):
-    """Holds each kernel's output for maps of uint8 or bool to the output for those in float32."""
+    """Holds each kernel's output for maps of uint8 or bool to its output for those in float32."""
     random = np.random.default_rng(1)
     maps = [random.integers(-99, 256, each.shape).clip(0).astype(np.uint8) for each in call.maps]
     floats = [np.float32(each if dtype == "uint8" else each != 0) for each in maps]
-    expected, _ = dataclasses.replace(call, maps=floats).forward()
+    expected = on_each_kernel("forward", "own", dataclasses.replace(call, maps=floats).forward)
     forward = dataclasses.replace(call, maps=[each.view(dtype) for each in maps]).forward
-    for output, _ in on_each_kernel("forward", "own", forward).values():
-        assert_close(output, expected)
+    for kernel, (output, _) in on_each_kernel("forward", "own", forward).items():
+        assert_close(output, expected[kernel][0])

@@ -49,14 +49,14 @@ TF_ROI_SHARED Box ReadBox(const Plan& plan, Grid grid, int32_t row,
         IsFinite(v[4]) && IsFinite(z.from) && IsFinite(z.to))) {
     box.image = kInvalid;
   } else if (rotated) {
-    box.map = ChooseMap(plan, row, v[2] * v[3]);
+    box.map = ChooseMap(plan, grid, row, v[2] * v[3]);
     rotated_grid::Place(plan, v, &box);
   } else {
     const Edges a = ToEdges(plan.box_layout, v[0], v[2]),
                 b = ToEdges(plan.box_layout, v[1], v[3]);
     const Edges y = plan.y_first ? a : b, x = plan.y_first ? b : a;
     if (!volume)
-      box.map = ChooseMap(plan, row, (x.to - x.from) * (y.to - y.from));
+      box.map = ChooseMap(plan, grid, row, (x.to - x.from) * (y.to - y.from));
     const Scale scale = plan.scales[box.map];
     box.y = PlaceAxis(plan, grid, y, scale.y, plan.bins_y,
                       plan.points.samples_y, plan.read_heights[box.map]);

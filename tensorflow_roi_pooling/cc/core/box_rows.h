@@ -38,9 +38,14 @@ TF_ROI_SHARED int64_t IntegerIndex(const Plan& plan, int32_t row) {
                      plan.index_source == TF_ROI_INDEX_INT32, row);
 }
 
+TF_ROI_SHARED bool HasGivenLevels(const Plan& plan) {
+  return plan.level_source == TF_ROI_LEVEL_INT32 ||
+         plan.level_source == TF_ROI_LEVEL_INT64;
+}
+
 // The level that the caller gave, or 0 if it gave none.
 TF_ROI_SHARED int64_t GivenLevel(const Plan& plan, int32_t row) {
-  if (plan.level_source == TF_ROI_LEVEL_BY_RULE) return 0;
+  if (!HasGivenLevels(plan)) return 0;
   return ReadInteger(plan.boxes.levels, plan.level_source == TF_ROI_LEVEL_INT32,
                      row);
 }
@@ -89,24 +94,19 @@ struct Edges {
 
 // From an upright box's two numbers along one axis.
 TF_ROI_SHARED Edges ToEdges(Layout layout, float first, float second) {
-  switch (layout) {
-    case Layout::kCorners:
-      return {first, second};
-    case Layout::kCornerAndSize:
-      return {first, first + second};
-    default:
-      return {first - second * 0.5f, first + second * 0.5f};
-  }
+  if (layout == Layout::kCorners) return {first, second};
+  if (layout == Layout::kCornerAndSize) return {first, first + second};
+  return {first - second * 0.5f, first + second * 0.5f};
 }
 
 // A box inverted on one axis has a negative area, and takes the first map.
-TF_ROI_SHARED int32_t ChooseMap(const Plan& plan, int32_t row, float area) {
+TF_ROI_SHARED int32_t ChooseMap(const Plan& plan, Grid grid, int32_t row,
+                                float area) {
   if (plan.num_maps == 1) return 0;
-  if (plan.level_source != TF_ROI_LEVEL_BY_RULE) {
-    return static_cast<int32_t>(GivenLevel(plan, row));
-  }
+  if (HasGivenLevels(plan)) return static_cast<int32_t>(GivenLevel(plan, row));
   float root = sqrtf(area);
-  if (const float* size = plan.boxes.image_size) {
+  const float* size = plan.boxes.image_size;
+  if (grid == Grid::kPoints && size != nullptr) {
     root /= plan.canonical_size / sqrtf(size[0] * size[1]);
   }
   int32_t map = 0;

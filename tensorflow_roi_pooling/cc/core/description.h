@@ -79,12 +79,12 @@ typedef struct TfRoiOptions {
 #ifdef __cplusplus
 namespace tf_roi {
 
-enum class Grid { kCells, kSamples, kRotatedSamples, kPoints, kAreas };
-enum class Border { kCut, kFade, kExtend };
-enum class Levels { kOneMap, kFirst, kBySize, kByExactSize, kBySizeInImage };
-enum class Extent { kWhole, kHalved };
-enum class Layout { kCorners, kCornerAndSize, kCenterAndSize };
-enum class Real { kFinite, kPositive, kPositiveOrZero };
+enum class Grid : uint8_t { kCells, kSamples, kRotatedSamples, kPoints, kAreas };
+enum class Border : uint8_t { kCut, kFade, kExtend };
+enum class Levels : uint8_t { kOneMap, kFirst, kBySize, kByExactSize, kBySizeInImage };
+enum class Extent : uint8_t { kWhole, kHalved };
+enum class Layout : uint8_t { kCorners, kCornerAndSize, kCenterAndSize };
+enum class Real : uint8_t { kFinite, kPositive, kPositiveOrZero };
 
 // A bit for each option.
 namespace option {

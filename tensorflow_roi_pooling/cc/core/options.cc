@@ -11,7 +11,12 @@ constexpr bool IsImplemented(const Method& method) {
   const bool has_mode = method.options & option::kMode;
   const bool is_mean = !method.always_maximum && !has_mode;
   const bool is_plain_mean = is_mean && !method.position_sensitive;
-  if (method.extent != Extent::kWhole && grid != Grid::kPoints) return false;
+  // The other grids' kernels are faster without these two.
+  if ((method.extent != Extent::kWhole ||
+       method.levels == Levels::kBySizeInImage) &&
+      grid != Grid::kPoints) {
+    return false;
+  }
   if (method.levels != Levels::kOneMap &&
       (method.axes == 3 || method.position_sensitive)) {
     return false;

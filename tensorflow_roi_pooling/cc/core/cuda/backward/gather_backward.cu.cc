@@ -113,10 +113,9 @@ cudaError_t Gather(const Job& job) {
                  : Max(kLeastPieceBinsPerGroup * groups.count, kLeastPieceBins);
   // Pooling's packs keep L2 busy enough as it is.
   const bool prefetch = Rule::kGrid != Grid::kCells || !kPacked;
-  GatherShape shape = {uint32_t(groups.lanes), uint32_t(groups.count),
-                       channel_slices, listers, prefetch};
-  for (int32_t map = 0; map < plan.num_maps; ++map)
-    shape.rows[map] = RowFinder(plan.widths[map]);
+  const GatherShape shape = {uint32_t(groups.lanes), uint32_t(groups.count),
+                             channel_slices, listers, prefetch};
+
   return Schedule(job, task).Run(GatherKernel<T, kPacked, Rule, kSensitive>,
                                  job, shape);
 }

@@ -22,7 +22,6 @@ struct GatherShape {
   uint32_t channel_slices;
   int32_t listers;
   bool prefetch;
-  RowFinder rows[TF_ROI_MAX_MAPS];
 };
 
 // One thread's part of a block's task.
@@ -59,6 +58,7 @@ class Gatherer {
         first_channel_(slice * shape.lanes * N),
         group_(group),
         lane_(lane),
+        rows_(plan_.widths[task.tile.map]),
         channels_(slice, lane, shape.lanes, plan_.output_channels),
         list_(AddBytes(shared, ListOffset(blockDim.x)), shape.listers,
               shape.listers) {
@@ -177,10 +177,10 @@ class Gatherer {
     }
     if (kCount > 1) __syncwarp();
     const Sums sums(shared_, threadIdx.x);
-    const RowFinder rows = shape_.rows[task_.tile.map];
+
     TF_ROI_UNROLL(k, kCount) {
       if (entry(k) >= entries) break;
-      list_.rule(entry(k)).Add(plan_, rows, gradients[k], winners[k], sums);
+      list_.rule(entry(k)).Add(plan_, rows_, gradients[k], winners[k], sums);
     }
   }
 
@@ -239,6 +239,7 @@ class Gatherer {
   void* const shared_;
   const Task& task_;
   const int32_t first_channel_, group_, lane_;
+  const RowFinder rows_;
   const Channels channels_;
   const BinList<Rule> list_;
 };
