@@ -22,6 +22,12 @@ class WithOp : public Kernel {
       : Kernel(context, kOp) {}
 };
 
+inline TfRoiDevice CoreDevice(const op_kit::Call& call) {
+  const op_kit::Device& where = call.device;
+  return {where.is_cuda, where.num_threads, where.parallel_for, where.pool,
+          where.stream,  call.scratch,      call.scratch_bytes};
+}
+
 // Null if the node has no such input.
 template <typename T = void>
 const T* DataOf(const Signature& signature, const op_kit::Call& call,
@@ -43,10 +49,7 @@ inline absl::Status RunPlan(const Signature& signature, const TfRoiPlan& plan,
                             const op_kit::Call& call) {
   // As the pool's threads do, so that it never matters which thread ran a task.
   const tensorflow::port::ScopedFlushDenormal flush_denormals;
-  const op_kit::Device& where = call.device;
-  const TfRoiDevice device = {
-      where.is_cuda, where.num_threads, where.parallel_for, where.pool,
-      where.stream,  call.scratch,      call.scratch_bytes};
+  const TfRoiDevice device = CoreDevice(call);
   const TfRoiBoxes boxes = BoxesOf(signature, call);
   TfRoiTensors tensors = {};
   tensors.grad_output = DataOf(signature, call, kGrad);

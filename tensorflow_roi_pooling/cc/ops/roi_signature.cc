@@ -24,6 +24,11 @@ void RenameStoredMethod(Signature* signature) {
 
 }  // namespace
 
+TfRoiDtype CoreDtype(DataType type) {
+  return static_cast<TfRoiDtype>(std::find(kDtypes, std::end(kDtypes), type) -
+                                 kDtypes);
+}
+
 absl::Status CompleteSignature(DataType features, DataType output,
                                DataType winners, Signature* signature) {
   TfRoiProblem& problem = signature->problem;
@@ -32,7 +37,7 @@ absl::Status CompleteSignature(DataType features, DataType output,
   types[kBoxes] = DT_FLOAT;
   if (problem.pass == TF_ROI_SELECT) types[kWinners] = winners;
   if (problem.pass >= TF_ROI_BACKWARD) types[kGrad] = output;
-  problem.dtype = std::find(kDtypes, std::end(kDtypes), features) - kDtypes;
+  problem.dtype = CoreDtype(features);
   problem.level_source = types[kLevels] == DT_INT32   ? TF_ROI_LEVEL_INT32
                          : types[kLevels] == DT_INT64 ? TF_ROI_LEVEL_INT64
                                                       : TF_ROI_LEVEL_BY_RULE;

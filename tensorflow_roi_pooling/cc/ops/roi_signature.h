@@ -87,6 +87,8 @@ struct Signature {
   }
 };
 
+TfRoiDtype CoreDtype(DataType type);
+
 // Turns what a function of the core returned into a status.
 inline absl::Status CoreStatus(int code, const TfRoiError& error) {
   switch (code) {

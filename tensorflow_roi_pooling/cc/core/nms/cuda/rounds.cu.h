@@ -1,0 +1,143 @@
+// Hands a block the best of its image's remaining candidates, a round at a
+// time.
+//
+// Each thread knows the best of its share. Those just over half way down their
+// ranking are beaten by about 800 candidates in all, however long the list is.
+// So one pass gathers a round that nearly fills the block, and CUB sorts it.
+
+#ifndef TENSORFLOW_ROI_POOLING_CC_CORE_NMS_CUDA_ROUNDS_CU_H_
+#define TENSORFLOW_ROI_POOLING_CC_CORE_NMS_CUDA_ROUNDS_CU_H_
+
+#include <cub/block/block_merge_sort.cuh>
+
+#include "tensorflow_roi_pooling/cc/core/nms/cuda/candidates.cu.h"
+
+namespace tf_roi::nms {
+
+// Every thread of the block makes one, and calls each function.
+template <class Score>
+class Rounds {
+ public:
+  using Entry = Candidate<Score>;
+  using Sort = cub::BlockMergeSort<Entry, kThreads, 1>;
+
+  union Memory {
+    Entry entries[kThreads];
+    typename Sort::TempStorage sort;
+  };
+
+  TF_ROI_DEVICE Rounds(const Job& job, const Workspace<Score>& workspace,
+                       Memory& memory)
+      : share_(job, workspace), memory_(memory) {
+    Survey();
+  }
+
+  TF_ROI_DEVICE bool empty() const { return remaining_ == 0; }
+
+  // Drops each remaining candidate for which keeps(candidate) is false. Survey
+  // must follow.
+  template <class Keeps>
+  TF_ROI_DEVICE void Sift(Keeps keeps) {
+    share_.Filter([&](Entry entry) { return taken_ < entry && keeps(entry); });
+  }
+
+  // Counts a list that holds only remaining candidates.
+  TF_ROI_DEVICE void Survey() {
+    ClearCount();
+    uint32_t count = 0;
+    best_ = Entry::None();
+    share_.ForEach([&](Entry entry) {
+      best_ = Min(entry, best_);
+      ++count;
+    });
+    count = cuda::RunningTotal(count, lane());
+    if (lane() == kWarp - 1) atomicAdd(&Count(), count);
+    remaining_ = ReadCount();
+  }
+
+  // Returns this thread's candidate in the next round, best first, or None.
+  TF_ROI_DEVICE Entry Next() {
+    Entry last, next_best;
+    uint32_t count;
+    // Too many are gathered about once in a million rounds. At rank 0 there is
+    // one.
+    for (int rank = 17;; rank /= 2) {
+      last = remaining_ <= kThreads ? Entry::None() : Ranked(rank);
+      next_best = Entry::None();
+      ClearCount();
+      share_.ForEach([&](Entry entry) {
+        if (last < entry) {
+          next_best = Min(entry, next_best);
+        } else if (taken_ < entry) {
+          const uint32_t place = atomicAdd(&Count(), 1);
+          if (place < kThreads) memory_.entries[place] = entry;
+        }
+      });
+      count = ReadCount();
+      if (count <= kThreads) break;
+    }
+    taken_ = last;
+    best_ = next_best;
+    remaining_ -= count;
+    Entry own[1] = {threadIdx.x < count ? memory_.entries[threadIdx.x]
+                                        : Entry::None()};
+    __syncthreads();
+    Sort(memory_.sort).Sort(own, [](const Entry& a, const Entry& b) {
+      return a < b;
+    });
+    __syncthreads();
+    return own[0];
+  }
+
+ private:
+  TF_ROI_DEVICE static int lane() { return threadIdx.x % kWarp; }
+
+  TF_ROI_DEVICE static uint32_t& Count() {
+    __shared__ uint32_t count;
+    return count;
+  }
+  TF_ROI_DEVICE static void ClearCount() {
+    __syncthreads();
+    if (threadIdx.x == 0) Count() = 0;
+    __syncthreads();
+  }
+  TF_ROI_DEVICE static uint32_t ReadCount() {
+    __syncthreads();
+    return Count();
+  }
+
+  // The warp's entry that `rank` others come before, or None if it has too few.
+  TF_ROI_DEVICE static Entry RankedInWarp(Entry own, int rank) {
+    int before = 0;
+#pragma unroll 8
+    for (int other = 0; other < kWarp; ++other)
+      before += OfLane(own, other) < own;
+    const uint32_t lanes = __ballot_sync(kAllLanes, before == rank);
+    return lanes != 0 ? OfLane(own, __ffs(lanes) - 1) : Entry::None();
+  }
+
+  // Of the threads' best candidates, one about `rank` / 32 of the way down.
+  TF_ROI_DEVICE Entry Ranked(int rank) const {
+    Entry* const entries = memory_.entries;
+    const Entry of_warp = RankedInWarp(best_, rank);
+    __syncthreads();
+    if (lane() == 0) entries[threadIdx.x / kWarp] = of_warp;
+    __syncthreads();
+    if (threadIdx.x < kWarp) {
+      const Entry found = RankedInWarp(entries[lane()], rank);
+      if (lane() == 0) entries[kWarp] = found;
+    }
+    __syncthreads();
+    return entries[kWarp];
+  }
+
+  Share<Score> share_;
+  Memory& memory_;
+  Entry taken_ = Entry::First();  // The last that a round has had.
+  Entry best_;                    // Of this thread's remaining candidates.
+  uint32_t remaining_;
+};
+
+}  // namespace tf_roi::nms
+
+#endif  // TENSORFLOW_ROI_POOLING_CC_CORE_NMS_CUDA_ROUNDS_CU_H_
