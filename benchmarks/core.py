@@ -41,7 +41,7 @@ _ParallelFor = ctypes.CFUNCTYPE(None, c_void_p, c_int32, _Task, c_void_p)
 _Plan = ctypes.c_uint64 * 64
 
 
-def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+def fields(kind: type, names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names.split()]
 
 
@@ -72,9 +72,9 @@ class Options(ctypes.Structure):
 class Problem(ctypes.Structure):
     _fields_ = (
         ("options", Options),
-        *_fields(c_int32, "pass_ dtype index_source level_source winner_type num_maps"),
-        *_fields(c_int64, "batch channels depth"),
-        *_fields(c_int64 * limits.MAX_MAPS, "heights widths"),
+        *fields(c_int32, "pass_ dtype index_source level_source winner_type num_maps"),
+        *fields(c_int64, "batch channels depth"),
+        *fields(c_int64 * limits.MAX_MAPS, "heights widths"),
         ("num_boxes", c_int64),
     )
 
@@ -91,13 +91,13 @@ class Problem(ctypes.Structure):
 
 
 class Boxes(ctypes.Structure):
-    _fields_ = tuple(_fields(c_void_p, "coordinates indices mask levels image_size"))
+    _fields_ = tuple(fields(c_void_p, "coordinates indices mask levels image_size"))
 
 
 class Tensors(ctypes.Structure):
     _fields_ = (
         ("maps", c_void_p * limits.MAX_MAPS),
-        *_fields(c_void_p, "grad_output winners output output_winners"),
+        *fields(c_void_p, "grad_output winners output output_winners"),
         ("grad_maps", c_void_p * limits.MAX_MAPS),
         ("grad_boxes", c_void_p),
     )
@@ -105,9 +105,9 @@ class Tensors(ctypes.Structure):
 
 class Device(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int32, "is_cuda num_threads"),
+        *fields(c_int32, "is_cuda num_threads"),
         ("parallel_for", _ParallelFor),
-        *_fields(c_void_p, "pool stream workspace"),
+        *fields(c_void_p, "pool stream workspace"),
         ("workspace_bytes", c_int64),
     )
 
@@ -159,14 +159,15 @@ class Core:
     def run(self, problem: Problem, boxes: Boxes, device: Device, **addresses: Any) -> None:
         """Runs on the fields of `Tensors`: each an address, or for maps a tuple of them."""
         tensors = Tensors(**addresses)
-        self._call("run", self._plan(problem), byref(boxes), byref(tensors), byref(device))
+        self.call("run", self._plan(problem), byref(boxes), byref(tensors), byref(device))
 
     def _plan(self, problem: Problem) -> Any:
         plan = _Plan()
-        self._call("plan", byref(problem), plan)
+        self.call("plan", byref(problem), plan)
         return plan
 
-    def _call(self, name: str, *arguments: Any) -> None:
+    def call(self, name: str, *arguments: Any) -> None:
+        """Calls tf_roi_<name>, whose last argument is an error."""
         error = ctypes.create_string_buffer(512)
         if getattr(self.library, f"tf_roi_{name}")(*arguments, error):
             raise RuntimeError(error.value.decode())

@@ -1,0 +1,1 @@
+"""Benchmarks of non-max suppression. Run `python -m benchmarks.nms`."""

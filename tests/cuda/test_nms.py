@@ -1,0 +1,60 @@
+"""The CUDA kernels of suppression give the bits of the CPU's, which are held to the oracle."""
+
+import numpy as np
+import pytest
+
+from benchmarks import kernels
+from benchmarks.nms import workloads
+from benchmarks.nms.core import Suppression
+from tests.cuda import calls
+from tests.support import nms_cases
+
+pytestmark = pytest.mark.gpu
+
+
+def check(boxes, scores, kept, options, limits="own"):
+    calls.start()
+    cpu, gpu = (Suppression(boxes, scores, kept, on_gpu, **options) for on_gpu in (False, True))
+    cpu.run()
+    for _ in range(2):
+        with kernels.steered(limits=calls.LIMITS[limits]):
+            gpu.run()
+        for actual, expected in zip(gpu.results(), cpu.results(), strict=True):
+            np.testing.assert_array_equal(actual.view(np.uint8), expected.view(np.uint8))
+    return cpu.results()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_tiny_suppressions(seed):
+    check(*nms_cases.draw(seed, 3000), limits=list(calls.LIMITS)[seed % len(calls.LIMITS)])
+
+
+@pytest.mark.parametrize("first", range(100, 700, 30))
+def test_suppressions_of_many_rounds(first):
+    for seed in range(first, first + 30):
+        print(seed)
+        check(*nms_cases.draw(seed, 100_000))
+
+
+@pytest.mark.parametrize("name", workloads.MAIN | workloads.ARRANGED)
+def test_each_workload(name):
+    workload = workloads.ALL[name]
+    boxes, scores = workloads.make_inputs(workload)
+    check(boxes[:, :, None], scores, workload.keeps, workload.options)
+
+
+def test_a_round_that_overflows_is_gathered_again():
+    """After a sifting, the survivors may belong to too few threads for a ranking of their best."""
+    boxes = np.tile(np.float32([0, 0, 1, 1]), (1, 40_000, 1, 1))
+    apart = np.arange(1100)
+    boxes[0, 30 * apart] += 2 + 2 * apart[:, None, None]
+    scores = np.ones((1, 40_000, 1), np.float32)
+    scores[0, 30 * apart] = 0.5
+    *_, count = check(boxes, scores, 2000, {})
+    assert count == 1101
+
+
+def test_the_count_may_be_limited_at_run_time():
+    boxes, scores = workloads.make_inputs(workloads.MAIN["level_proposals"])
+    *_, count = check(boxes[:, :, None], scores, 100, {"max_count": 37})
+    assert count.tolist() == [37] * 4
