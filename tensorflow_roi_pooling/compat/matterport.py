@@ -35,4 +35,5 @@ def pyramid_roi_align(inputs: Sequence[Any], pool_shape: Any) -> tf.Tensor:
         )
     meta = tf.cast(tensors.to_tensor(_METHOD, "image_meta", inputs[1], tf.float32), tf.float32)
     boxes = grouped_boxes(_METHOD, inputs[0], takes_16_bits=False)
-    return extract(_METHOD, inputs[2:6], boxes, pool_shape, image_meta=meta, dtype=tf.float32)
+    given = {"features": inputs[2:6], "boxes": boxes, "image_meta": meta}
+    return extract(_METHOD, given | {"output_size": pool_shape, "dtype": tf.float32})

@@ -32,15 +32,14 @@ def multilevel_crop_and_resize(
         `[N, R, output_size, output_size, C]`, in the features' dtype.
     """
     by_level = _by_level(features)
-    return extract(
-        _METHOD,
-        list(by_level.values()),
-        grouped_boxes(_METHOD, boxes, takes_16_bits=True),
-        output_size,
-        strides=[2.0**level for level in by_level],
-        sample_offset=sample_offset,
-        box_gradients=True,
-    )
+    keywords = {
+        "features": list(by_level.values()),
+        "boxes": grouped_boxes(_METHOD, boxes, takes_16_bits=True),
+        "output_size": output_size,
+        "strides": [2.0**level for level in by_level],
+        "sample_offset": sample_offset,
+    }
+    return extract(_METHOD, keywords | {"box_gradients": True})
 
 
 def _by_level(features: Any) -> dict[int, Any]:

@@ -46,19 +46,15 @@ def multilevel_roi_align(
     Cells off the map hold `extrapolation_value`. With `align_corners` the first and last samples
     lie on the box's corners, and otherwise half a step inside them.
     """
-    return extract(
-        _ALIGN,
-        features,
-        grouped_boxes(_ALIGN, boxes, takes_16_bits=True),
-        output_size,
-        levels=box_levels,
-        name=scope,
-        sampling_ratio=_samples("num_samples_per_cell_y", num_samples_per_cell_y),
-        sampling_ratio_x=_samples("num_samples_per_cell_x", num_samples_per_cell_x),
-        align_corners=align_corners,
-        extrapolation_value=extrapolation_value,
-        box_gradients=True,
-    )
+    options = {
+        "sampling_ratio": _samples("num_samples_per_cell_y", num_samples_per_cell_y),
+        "sampling_ratio_x": _samples("num_samples_per_cell_x", num_samples_per_cell_x),
+        "align_corners": align_corners,
+        "extrapolation_value": extrapolation_value,
+    }
+    boxes = grouped_boxes(_ALIGN, boxes, takes_16_bits=True)
+    given = {"features": features, "boxes": boxes, "levels": box_levels, "output_size": output_size}
+    return extract(_ALIGN, given | options | {"box_gradients": True, "name": scope})
 
 
 @_public(features="images", output_size="crop_size")
@@ -113,8 +109,8 @@ def _native(images: Any, boxes: Any, levels: Any, size: Any, name: str | None) -
     if levels is not None:
         levels = _matching_map(levels, len(pyramid.list_maps(_CROP, images)))
     boxes = grouped_boxes(_CROP, boxes, takes_16_bits=False)
-    options = {"box_gradients": True, "dtype": tf.float32}
-    return extract(_CROP, images, boxes, size, levels=levels, name=name, **options)
+    given = {"features": images, "boxes": boxes, "levels": levels, "output_size": size}
+    return extract(_CROP, given | {"box_gradients": True, "dtype": tf.float32, "name": name})
 
 
 def _matching_map(box_levels: Any, num_maps: int) -> tf.Tensor:

@@ -20,6 +20,8 @@ NAMES = {
     "RegisterPFor": "tensorflow.python.ops.parallel_for.pfor:RegisterPFor",
     "wrap": "tensorflow.python.ops.parallel_for.pfor:wrap",
     "set_attr": "tensorflow:Operation._set_attr",
+    "EagerTensor": "tensorflow.python.framework.ops:EagerTensor",
+    "num_elements": "tensorflow.python.framework.ops:EagerTensor._num_elements",
     "anonymous_name": "tensorflow.python.eager.context:anonymous_name",
     "add_dispatch_list": "tensorflow.python.util.dispatch:add_fallback_dispatch_list",
     "dispatch": "tensorflow.python.util.dispatch:dispatch",
@@ -82,6 +84,12 @@ _TF_KERAS = _find(
     "tf_keras cannot build or load a functional model from the functions",
     *("add_dispatch_list", "dispatch", "not_supported", "tf_export"),
 )
+_EAGER = _find("eager calls take longer", "EagerTensor", "num_elements")
+
+
+def is_eager_with_elements(value: Any) -> bool:
+    """A new tensor's `shape` would take a microsecond to make."""
+    return bool(_EAGER and type(value) is _EAGER[0] and _EAGER[1](value))
 
 
 def is_watched(tensors: Sequence[tf.Tensor]) -> bool:

@@ -177,7 +177,7 @@ def test_a_size_or_scale_after_many_others_gives_the_same_bits(variant, device, 
     scene = scenes.make(variant)
     as_attribute = scene.run(device)
     monkeypatch.setattr(arguments, "_is_one_of_many", lambda spec: not spec.kind.pyramid)
-    arguments._check_plain.cache_clear()
+    arguments._check_hashable.cache_clear()
     scenes.assert_same_bits(scene.run(device), as_attribute)
 
 
@@ -186,4 +186,4 @@ def _forget_variants():
     """Leaves the later tests their own sizes and scales as attributes."""
     yield
     arguments._VARIANTS.clear()
-    arguments._check_plain.cache_clear()
+    arguments._check_hashable.cache_clear()

@@ -115,7 +115,7 @@ def roi_pooling(
         {output}
         With `return_argmax`, a pair: that, and int32 `y * W + x` in its shape, -1 for an empty bin.
     """
-    return extract("roi_pooling", **locals())
+    return extract("roi_pooling", locals())
 
 
 @_public()
@@ -154,7 +154,7 @@ def roi_align(
     Returns:
         {output}
     """
-    return extract("roi_align", **locals())
+    return extract("roi_align", locals())
 
 
 @_public()
@@ -188,7 +188,7 @@ def precise_roi_pooling(
     Returns:
         {output}
     """
-    return extract("precise_roi_pooling", **locals())
+    return extract("precise_roi_pooling", locals())
 
 
 @_public()
@@ -232,7 +232,7 @@ def multilevel_roi_align(
     Returns:
         {output}
     """
-    return extract("multilevel_roi_align", **locals())
+    return extract("multilevel_roi_align", locals())
 
 
 @_public()
@@ -269,7 +269,7 @@ def multilevel_roi_pooling(
         {output}
         With `return_argmax`, a pair: that, and int32 `y * W + x` in the box's own map, or -1.
     """
-    return extract("multilevel_roi_pooling", **locals())
+    return extract("multilevel_roi_pooling", locals())
 
 
 @_public()
@@ -301,7 +301,7 @@ def multilevel_roi_align_rotated(
         {maps}
         {pyramid}
     """
-    return extract("multilevel_roi_align_rotated", **locals())
+    return extract("multilevel_roi_align_rotated", locals())
 
 
 @_public()
@@ -364,7 +364,7 @@ def roi_align_rotated(
     Returns:
         {output}
     """
-    return extract("roi_align_rotated", **locals())
+    return extract("roi_align_rotated", locals())
 
 
 @_public()
@@ -396,7 +396,7 @@ def ps_roi_pooling(
     Returns:
         {output}
     """
-    return extract("ps_roi_pooling", **locals())
+    return extract("ps_roi_pooling", locals())
 
 
 @_public()
@@ -430,7 +430,7 @@ def ps_roi_align(
     Returns:
         {output}
     """
-    return extract("ps_roi_align", **locals())
+    return extract("ps_roi_align", locals())
 
 
 @_public()
@@ -468,7 +468,7 @@ def roi_align_3d(
     Returns:
         `[K, pd, ph, pw, C]`, or with boxes that are grouped by image `[N, R, pd, ph, pw, C]`.
     """
-    return extract("roi_align_3d", **locals())
+    return extract("roi_align_3d", locals())
 
 
 @_public(features="image")
@@ -506,7 +506,7 @@ def crop_and_resize(
     Returns:
         `[K, height, width, C]`.
     """
-    return _crop("crop_and_resize", **locals() | {"image": [image]})
+    return _crop("crop_and_resize", [image], locals())
 
 
 @_public(features="image")
@@ -539,11 +539,12 @@ def crop_and_resize_3d(
     Returns:
         `[K, depth, height, width, C]`.
     """
-    return _crop("crop_and_resize_3d", **locals())
+    return _crop("crop_and_resize_3d", image, locals())
 
 
-def _crop(op: str, image: Any, boxes: Any, box_indices: Any, crop_size: Any, **rest: Any) -> Any:
-    if box_indices is None:
+def _crop(op: str, features: Any, keywords: dict[str, Any]) -> Any:
+    if (indices := tensors.as_integers(keywords["box_indices"])) is None:
         raise TypeError(f"{op}: box_indices must hold each box's image, got None")
-    indices = tensors.as_integers(box_indices)
-    return extract(op, image, boxes, crop_size, indices, box_gradients=True, **rest)
+    del keywords["image"]
+    renamed = {"features": features, "output_size": keywords.pop("crop_size")}
+    return extract(op, keywords | renamed | {"box_indices": indices, "box_gradients": True})

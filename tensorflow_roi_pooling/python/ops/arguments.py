@@ -57,14 +57,16 @@ def check(method: str, output_size: Any, keywords: dict[str, Any]) -> Settings:
     Raises:
         TypeError, ValueError: An argument is wrong. The message names it.
     """
-    kind = METHODS[method]
-    if type(output_size) is int and tensors.PLAIN_TYPES.issuperset(map(type, keywords.values())):
-        settings = _check_plain(method, *[output_size] * kind.axes, **keywords)
-    else:
-        settings = _check_any(method, output_size, keywords)
+    is_several = isinstance(output_size, tuple) and len(output_size) > 1
+    sizes = output_size if is_several else (output_size,)
+    try:
+        settings = _check_hashable(method, tuple(keywords), *keywords.values(), *sizes)
+    except TypeError:  # Lists, arrays and tensors have no hash.
+        settings = None
+    settings = settings or _check_any(method, output_size, keywords)
     if not (settings.is_one_of_many and tf.executing_eagerly()):
         return settings
-    if kind.grid is Grid.POINTS:
+    if settings.spec.kind.grid is Grid.POINTS:
         return _with_inputs(settings, tf.constant(settings.spec.output_size, tf.int32), None)
     return _with_inputs(settings, None, settings.spec.scales)
 
@@ -76,16 +78,9 @@ def _check_any(method: str, output_size: Any, keywords: dict[str, Any]) -> Setti
     if kind.grid is Grid.POINTS:
         output_size, size = _crop_size(method, output_size)
     sizes = tensors.to_plain(method, kind.size_name, output_size)
-    sizes = (sizes,) * kind.axes if isinstance(sizes, int) else sizes
-    if not isinstance(sizes, tuple) or len(sizes) != kind.axes:
-        expected = f"an integer or ({', '.join(kind.axis_names)})"
-        raise TypeError(f"{method}: {kind.size_name} must be {expected}, got {output_size!r}")
-    plain = keywords | {
-        name: tensors.to_plain(method, name, value)
-        for name, value in keywords.items()
-        if type(value) not in tensors.PLAIN_TYPES
-    }
-    return _with_inputs(_check_plain(method, *sizes, **plain), size, scale)
+    sizes = sizes if isinstance(sizes, tuple) and len(sizes) > 1 else (sizes,)
+    values = [tensors.to_plain(method, name, value) for name, value in keywords.items()]
+    return _with_inputs(_check_hashable(method, tuple(keywords), *values, *sizes), size, scale)
 
 
 def _with_inputs(settings: Settings, size: tf.Tensor | None, scale: Any) -> Settings:
@@ -103,26 +98,31 @@ def _with_inputs(settings: Settings, size: tf.Tensor | None, scale: Any) -> Sett
 
 # Typed, or 2.0 and True would pass as the 2 and 1 of an earlier call.
 @functools.lru_cache(maxsize=256, typed=True)
-def _check_plain(
-    method: str,
-    /,
-    *sizes: Any,
-    data_format: Any = "channels_last",
-    implementation: Any = "auto",
-    validate_boxes: Any = False,
-    return_argmax: Any = False,
-    **options: Any,
-) -> Settings:
+def _check_hashable(method: str, names: tuple[str, ...], *values: Any) -> Settings:
+    """`values` are those of the keywords in `names`, and then one size or each axis's."""
+    if tensors.holds_tensor(values):  # In TensorFlow 1 it has a hash, but its value may change.
+        raise TypeError(f"{method}: a tensor cannot be cached")
+    kind, sizes = METHODS[method], tensors.to_plain(method, "output_size", values[len(names) :])
+    given = sizes if len(sizes) > 1 else sizes[0]
+    sizes = sizes * kind.axes if isinstance(given, int) else sizes
+    if len(sizes) != kind.axes:
+        expected = f"an integer or ({', '.join(kind.axis_names)})"
+        raise TypeError(f"{method}: {kind.size_name} must be {expected}, got {given!r}")
+
+    options = {name: tensors.to_plain(method, name, values[at]) for at, name in enumerate(names)}
     dtype = _check_dtype(method, options.pop("dtype")) if "dtype" in options else None
-    spec = _check_spec(method, sizes, options)
-    channels_first = is_channels_first(method, data_format)
+    channels_first = is_channels_first(method, options.pop("data_format", "channels_last"))
+    implementation = options.pop("implementation", "auto")
     check_choice(method, "implementation", implementation, ("auto", "native", "portable"))
+    validate = check_flag(method, "validate_boxes", options.pop("validate_boxes", False))
+    return_argmax = check_flag(method, "return_argmax", options.pop("return_argmax", False))
+    spec = _check_spec(method, sizes, options)
     return Settings(
         spec,
         channels_first,
         implementation,
-        check_flag(method, "validate_boxes", validate_boxes),
-        check_flag(method, "return_argmax", return_argmax),
+        validate,
+        return_argmax,
         dtype,
         is_one_op=not (channels_first or implementation == "portable" or spec.needs_image_size),
         is_one_of_many=_is_one_of_many(spec),

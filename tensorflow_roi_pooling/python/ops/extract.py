@@ -10,52 +10,35 @@ from tensorflow_roi_pooling.python import portable, rules
 from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.checks import Checks
 from tensorflow_roi_pooling.python.methods import METHODS, Levels
-from tensorflow_roi_pooling.python.ops import (
-    arguments,
-    inputs,
-    native,
-    pyramid,
-    runtime,
-    scaling,
-    tensors,
-)
+from tensorflow_roi_pooling.python.ops import arguments, inputs, native, pyramid, runtime, scaling
+from tensorflow_roi_pooling.python.ops.raw import unclustered
+from tensorflow_roi_pooling.python.ops.tensors import named
 from tensorflow_roi_pooling.python.portable.levels import assign_levels
 
+_ONE_MAP = {name for name, kind in METHODS.items() if kind.levels is Levels.ONE_MAP}
 
-def extract(
-    method: str,
-    /,
-    features: Any,
-    boxes: Any,
-    output_size: Any,
-    box_indices: Any = None,
-    box_mask: Any = None,
-    levels: Any = None,
-    image_meta: tf.Tensor | None = None,
-    image_size: Any = None,
-    name: str | None = None,
-    **keywords: Any,
-) -> Any:
-    """Runs a row of `METHODS` on the arguments of its public function, as the user gave them."""
-    if METHODS[method].levels is Levels.ONE_MAP:
-        features = [features]
-    elif "strides" in keywords:
-        layout = keywords.get("data_format", "channels_last")
-        features, keywords["strides"] = pyramid.arrange(
-            method, features, keywords["strides"], layout
-        )
+
+def extract(method: str, keywords: dict[str, Any]) -> Any:
+    """Runs a row of `METHODS` on the arguments of its public function, as the user gave them.
+
+    They come in a dict, which this empties of tensors: binding so many again would be slow.
+    """
+    take = keywords.pop
+    features, boxes, size = take("features"), take("boxes"), take("output_size")
+    indices, mask, levels = take("box_indices", None), take("box_mask", None), take("levels", None)
+    meta, image_size, name = take("image_meta", None), take("image_size", None), take("name", None)
+    if "strides" in keywords:
+        layout, strides = keywords.get("data_format", "channels_last"), keywords["strides"]
+        features, keywords["strides"] = pyramid.arrange(method, features, strides, layout)
     else:
-        features = pyramid.list_maps(method, features)
-    settings = arguments.check(method, output_size, keywords)
+        features = [features] if method in _ONE_MAP else pyramid.list_maps(method, features)
+    settings = arguments.check(method, size, keywords)
+    spec, size, validate = settings.spec, settings.output_size, settings.validate_boxes
     maps = inputs.convert_maps(method, features, settings.dtype)
-    box_inputs = (boxes, box_indices, box_mask, levels, image_meta)
-    call = RoiCall(settings.spec, maps, *box_inputs, settings.output_size, settings.validate_boxes)
+    call = RoiCall(spec, maps, boxes, indices, mask, levels, meta, size, validate)
 
-    if (
-        settings.is_one_op
-        and (name is None or type(name) is str)
-        and native.can_take_directly(call)
-    ):
+    has_good_name = name is None or type(name) is str
+    if settings.is_one_op and has_good_name and native.can_take_directly(call):
         # The kernel checks every shape and dtype, which in Python would take longer than it does.
         try:
             results = native.extract(call, settings.return_argmax)
@@ -68,7 +51,13 @@ def extract(
     with _name_scope(method, name) as scope:
         call, row_splits = _checked(call, settings)
         call = scaling.apply(call, settings.spatial_scale, image_size)
-        results = (native.extract if is_native else _extract_portably)(call, settings.return_argmax)
+        if is_native:
+            with unclustered(call):
+                results = native.extract(call, settings.return_argmax)
+        else:
+            call = call._replace(validate_boxes=call.validate_boxes and not tracing_for_xla())
+            run = portable.extract_with_winners if settings.return_argmax else portable.extract
+            results = tf.nest.flatten(run(call))
         if settings.channels_first:
             results = [_to_channels_first(result, call.spec.kind.axes) for result in results]
         return _finish(_with_dtype(results, settings), name and scope, row_splits)
@@ -108,11 +97,6 @@ def _name_scope(method: str, name: Any) -> tf.name_scope:
     return tf.name_scope(method if name is None else name)
 
 
-def _extract_portably(call: RoiCall, return_argmax: bool) -> Sequence[tf.Tensor]:
-    call = call._replace(validate_boxes=call.validate_boxes and not tracing_for_xla())
-    return portable.extract_with_winners(call) if return_argmax else [portable.extract(call)]
-
-
 def _with_dtype(results: Sequence[tf.Tensor], settings: arguments.Settings) -> Any:
     """The output in the dtype that was asked for, or else the pair of it and its argmax."""
     if settings.return_argmax:
@@ -124,7 +108,7 @@ def _with_dtype(results: Sequence[tf.Tensor], settings: arguments.Settings) -> A
 
 def _finish(result: Any, scope: str | None, row_splits: tf.Tensor | None) -> Any:
     """Names a tensor or a pair of them, and groups their rows as ragged boxes were."""
-    outputs = tensors.named(scope, tf.nest.flatten(result)) if scope else tf.nest.flatten(result)
+    outputs = named(scope, tf.nest.flatten(result)) if scope else tf.nest.flatten(result)
     if row_splits is not None:
         outputs = [tf.RaggedTensor.from_row_splits(x, row_splits, validate=False) for x in outputs]
     return tf.nest.pack_sequence_as(result, outputs)

@@ -37,20 +37,24 @@ class _DenseBoxes(NamedTuple):
 
 def convert_maps(method: str, features: Sequence[Any], dtype: tf.DType | None) -> list[tf.Tensor]:
     """Returns the maps as tensors of one dtype that the kernels read. `dtype` is the output's."""
-    maps = [_convert_map(method, value, dtype) for value in features]
-    for other in maps[1:]:
-        if other.dtype is not maps[0].dtype and other.dtype != maps[0].dtype:
+    maps, dtypes = list(features), FLOAT_DTYPES if dtype is None else (dtype, tf.float64)
+    first: Any = None
+    for number, value in enumerate(maps):
+        if not isinstance(value, tf.Tensor) or (own := value.dtype) not in dtypes:
+            maps[number] = _convert_map(method, value, dtypes)
+            own = maps[number].dtype
+        first = first or own
+        if own is not first and own != first:
             raise TypeError(
-                f"{method}: features must all have one dtype, "
-                f"got {maps[0].dtype.name} and {other.dtype.name}"
+                f"{method}: features must all have one dtype, got {first.name} and {own.name}"
             )
     return maps
 
 
-def _convert_map(method: str, value: Any, dtype: tf.DType | None) -> tf.Tensor:
-    """Copies a map only if the kernels cannot read it, or would round more than `dtype` does."""
+def _convert_map(method: str, value: Any, dtypes: Sequence[tf.DType]) -> tf.Tensor:
+    """Copies a map only if the kernels cannot read it, or would round more than the output does."""
     tensor = to_tensor(method, "features", value, tf.float32)
-    if tensor.dtype in (FLOAT_DTYPES if dtype is None else (dtype, tf.float64)):
+    if tensor.dtype in dtypes:
         return tensor
     kind = METHODS[method]
     if kind.reads_bytes and (tensor.dtype is tf.uint8 or tensor.dtype is tf.bool):
@@ -59,7 +63,7 @@ def _convert_map(method: str, value: Any, dtype: tf.DType | None) -> tf.Tensor:
         expected = "be float16, bfloat16, float32 or float64"
         expected += ", or uint8 or bool" if kind.reads_bytes else ""
     elif is_real(tensor.dtype):
-        return tf.cast(tensor, tf.float64 if dtype is tf.float64 else tf.float32)
+        return tf.cast(tensor, tf.float64 if dtypes[0] is tf.float64 else tf.float32)
     else:
         expected = "hold floats, integers or bools"
     raise TypeError(f"{method}: features must {expected}, got {tensor.dtype.name}")

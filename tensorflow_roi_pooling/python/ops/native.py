@@ -18,13 +18,9 @@ def can_take_directly(call: RoiCall) -> bool:
     for value in (call.box_indices, call.box_mask, call.levels):
         if value is not None and not isinstance(value, tf.Tensor):
             return False
-    return (
-        isinstance(call.boxes, tf.Tensor)
-        and call.boxes.dtype is tf.float32
-        and LIBRARY.ops is not None
-        and tf.executing_eagerly()
-        and 0 not in call.boxes.shape.as_list()  # Empty boxes may lack an axis.
-    )
+    is_ready = private.is_eager_with_elements(call.boxes)  # Empty boxes may lack an axis.
+    is_ready = is_ready and call.boxes.dtype is tf.float32
+    return is_ready and LIBRARY.ops is not None and tf.executing_eagerly()
 
 
 def extract(call: RoiCall, return_argmax: bool) -> Sequence[tf.Tensor]:

@@ -20,10 +20,11 @@ def arrange(
     method: str, features: Any, strides: Any, data_format: Any
 ) -> tuple[Sequence[Any], tuple[Any, ...]]:
     """Returns the maps and their strides, of which there are equally many."""
-    if isinstance(features, Mapping) and isinstance(strides, Mapping):
-        features, strides = _by_key(method, features, strides)
-    elif isinstance(features, Mapping):
-        features = _by_size(method, features, arguments.is_channels_first(method, data_format))
+    if type(features) is not list and isinstance(features, Mapping):
+        if isinstance(strides, Mapping):
+            features, strides = _by_key(method, features, strides)
+        else:
+            features = _by_size(method, features, arguments.is_channels_first(method, data_format))
     maps, values = list_maps(method, features, "list or dict"), list_strides(method, strides)
     if len(values) != len(maps):
         raise ValueError(
@@ -44,6 +45,8 @@ def list_maps(method: str, features: Any, forms: str = "list") -> Sequence[Any]:
 
 def list_strides(method: str, strides: Any) -> tuple[Any, ...]:
     """A list's strides as they are, or a dict's in increasing order."""
+    if isinstance(strides, (list, tuple)):
+        return tuple(strides)
     if isinstance(strides, Mapping):
         return tuple(strides_by_key(method, strides).values())
     if isinstance(values := tensors.to_plain(method, "strides", strides), tuple):

@@ -12,21 +12,17 @@ from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.methods import METHOD_WITH_IMAGE_META
 from tensorflow_roi_pooling.python.spec import RoiSpec
 
-_ANYWHERE = contextlib.nullcontext()
-
 # Arguments go by position, as keywords would cost an eager call several microseconds.
 
 
 def extract(call: RoiCall) -> tf.Tensor:
     """The forward pass."""
-    maps, attributes = call.maps, (*call.spec, call.validate_boxes)
-    dtype = maps[0].dtype
+    maps, spec, validate, dtype = call.maps, call.spec, call.validate_boxes, call.maps[0].dtype
     has_bytes = dtype is tf.uint8 or dtype is tf.bool
-    with _unclustered(call):
-        if call.output_size is None and not has_bytes:
-            return LIBRARY.ops.tf_roi_extract(maps, *_box_inputs(call), *attributes)
-        size, dtype = _listed(call.output_size), tf.float32 if has_bytes else dtype
-        output = LIBRARY.ops.tf_roi_crop(maps, *_box_inputs(call), size, dtype, *attributes)
+    if call.output_size is None and not has_bytes:
+        return LIBRARY.ops.tf_roi_extract(maps, *_box_inputs(call), *spec, validate)
+    size, dtype = _listed(call.output_size), tf.float32 if has_bytes else dtype
+    output = LIBRARY.ops.tf_roi_crop(maps, *_box_inputs(call), size, dtype, *spec, validate)
     if size:
         private.mark_as_xla_constant(output, "output_size")
     return output
@@ -34,10 +30,9 @@ def extract(call: RoiCall) -> tf.Tensor:
 
 def extract_with_winners(call: RoiCall) -> Sequence[tf.Tensor]:
     """The forward pass of a maximum, and what each output chose."""
-    with _unclustered(call):
-        return LIBRARY.ops.tf_roi_extract_with_winners(
-            call.maps, *_box_inputs(call), *call.spec, call.winner_dtype, call.validate_boxes
-        )
+    return LIBRARY.ops.tf_roi_extract_with_winners(
+        call.maps, *_box_inputs(call), *call.spec, call.winner_dtype, call.validate_boxes
+    )
 
 
 def select(call: RoiCall) -> tf.Tensor:
@@ -65,15 +60,17 @@ def _listed(tensor: tf.Tensor | None) -> tuple[tf.Tensor, ...]:
 
 
 def _box_inputs(call: RoiCall) -> tuple[Any, ...]:
-    optional = call.box_indices, call.box_mask, call.levels, call.image_meta
-    return call.boxes, *map(_listed, optional)
+    indices, mask, levels, meta = call.box_indices, call.box_mask, call.levels, call.image_meta
+    if indices is None and mask is None and levels is None and meta is None:
+        return call.boxes, (), (), (), ()
+    return call.boxes, _listed(indices), _listed(mask), _listed(levels), _listed(meta)
 
 
-def _unclustered(call: RoiCall) -> contextlib.AbstractContextManager[Any]:
-    """Keeps an op that must raise on a bad box out of XLA's automatic clusters, where it cannot."""
+def unclustered(call: RoiCall) -> contextlib.AbstractContextManager[Any]:
+    """A scope that keeps an op out of XLA's automatic clusters, if it must raise on a bad box."""
     if call.validate_boxes and not tf.executing_eagerly():
         return tf.xla.experimental.jit_scope(compile_ops=False)
-    return _ANYWHERE
+    return contextlib.nullcontext()
 
 
 class RawOp(NamedTuple):

@@ -75,7 +75,7 @@ def to_plain(method: str, name: str, value: Any) -> Any:
     if type(value) in PLAIN_TYPES:
         return value
     if isinstance(value, (list, tuple)):
-        return tuple(to_plain(method, name, part) for part in value)
+        return tuple([x if type(x) in PLAIN_TYPES else to_plain(method, name, x) for x in value])
     precision.refuse_16_bits(method, name, value)
     if tf.is_tensor(value):
         if (known := value_if_known(method, name, value)) is None:

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python import private
-from tensorflow_roi_pooling.python.ops.raw import RAW_OPS
+from tensorflow_roi_pooling.python.ops.raw import RAW_OPS, unclustered
 
 _WITH_CHANNELS = ("maps", "grad", "winners")
 _SIGNED = {tf.uint16: tf.int16, tf.uint32: tf.int32}  # tf.tile lacks kernels for winners.
@@ -24,7 +24,8 @@ def _convert(loop: Any) -> list[tf.Tensor]:
     count = tf.cast(loop.pfor.loop_len_vector[0], tf.int32)
 
     def run(inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        return list(tf.nest.flatten(raw_op.native(raw_op.read(attributes, inputs))))
+        with unclustered(call := raw_op.read(attributes, inputs)):
+            return list(tf.nest.flatten(raw_op.native(call)))
 
     def run_one(iteration: tf.Tensor) -> list[tf.Tensor]:
         return run([tf.gather(x.t, iteration) if x.is_stacked else x.t for x in loop.inputs])
