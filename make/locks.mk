@@ -16,7 +16,7 @@ lock-dev: | venv
 $(LOCKED:%=lock-environment/%): lock-environment/%: | venv
 	printf '%s\n' $(TEST_TOOLS) \
 		$(foreach name,$(if $(filter x86_64/%,$*),$(DISTRIBUTIONS),tensorflow), \
-			'$(name)==$(call release_of,$*).*') $(if $(filter $*,$(WITH_ONNX)),onnxruntime) | \
+			'$(name)==$(call release_of,$*).*') | \
 	$(call uv_with,$*) $(call lock,$(call lock_of,$*)) --python-version $(call python_of,$*) \
 		--python-platform $(call machine_of,$*)-manylinux_2_28 - pyproject.toml \
 		$(if $(filter $*,$(WITH_ONNX)),--extra onnx)

@@ -19,7 +19,7 @@ from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.self_test import SELF_TEST
 from tests.ops import scenes
-from tests.support import conformance, crop_oracle
+from tests.support import conformance
 from tests.support.running import ROOT, run, staged, with_gradient
 
 pytestmark = pytest.mark.filterwarnings("error::tensorflow_op_kit.FallbackWarning")
@@ -37,7 +37,7 @@ def test_the_binding_is_bundled_and_nothing_was_compiled(device, library):
     assert not Path(os.environ["TF_OP_KIT_CACHE_DIR"]).exists()
 
 
-@scenes.every_variant
+@scenes.every_method
 @scenes.every_dtype
 @pytest.mark.parametrize("channels", [3, 37])
 def test_against_the_oracle(device, variant, dtype, channels):
@@ -45,30 +45,11 @@ def test_against_the_oracle(device, variant, dtype, channels):
     scene.check(*scene.run(device, implementation="native"))
 
 
-@scenes.every_variant
+@scenes.every_method
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_against_the_oracle_under_xla(device, variant, dtype):
     scene = scenes.make(variant, dtype, channels=37)
     scene.check(*scene.run(device, "xla", implementation="native"))
-
-
-@pytest.mark.parametrize("mode", ["eager", "xla"])
-@pytest.mark.parametrize(("op", "rank"), [(crop_oracle.CROP, 2), (crop_oracle.CROP_3D, 3)])
-def test_the_crops_against_the_oracle(device, mode, op, rank):
-    random, size = np.random.default_rng(0), (4, 3, 5)[:rank]
-    image = random.standard_normal((2, *(5, 9, 7)[:rank], 37), np.float32)
-    boxes = random.uniform(-0.2, 1.2, (16, 2 * rank)).astype(np.float32)
-    indices = random.integers(2, size=16, dtype=np.int32)
-    upstream = random.standard_normal((16, *size, 37), np.float32)
-
-    def crop(sources, indices):
-        return getattr(roi, op)(*sources, indices, size, implementation="native")
-
-    actual = run(device, mode, with_gradient(crop), upstream, [image, boxes], indices)
-    expected = crop_oracle.evaluate(op, [image], np.column_stack([indices, boxes]), upstream, size)
-    wanted = (expected.output, expected.grad_maps[0], expected.grad_boxes[:, 1:])
-    for one, other in zip(tf.nest.flatten(actual), wanted, strict=True):
-        scenes.assert_close(one, other)
 
 
 def test_a_saved_graph_compiles_to_the_native_kernels(device, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 
 from tensorflow_op_kit.__main__ import main
 from tensorflow_op_kit.abi import TensorFlowBuild
+from tensorflow_op_kit.compilers import find_nvcc
 from tests.docs.pages import ROOT
 from tests.kit import stand_ins
 
@@ -42,7 +43,7 @@ def add_probes(project):
 
 @pytest.mark.slow
 def test_a_new_project_passes_its_tests_and_becomes_the_guides_op(tmp_path, monkeypatch):
-    """One test, so that TensorFlow's headers are compiled once."""
+    monkeypatch.setenv("TF_OP_KIT_CUDA", "1" if find_nvcc() else "0")  # Also with no GPU.
     monkeypatch.delenv("MAKEFLAGS", raising=False)
     project, site = tmp_path / "project", tmp_path / "site"
     assert main(["new", "point_sample", str(project)]) == 0
@@ -60,7 +61,6 @@ def test_a_new_project_passes_its_tests_and_becomes_the_guides_op(tmp_path, monk
     assert "test_point_sample.py ..." in output
     assert "test_probes.py ..." in output
 
-    shutil.rmtree(project / "build")  # Over a gigabyte, and pytest keeps its directories.
     (wheel,) = project.glob("dist/tensorflow_point_sample-*-py3-none-linux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
