@@ -145,7 +145,7 @@ class Image {
 };
 
 // Decides whether a kept box removes a candidate. Nearly every pair is settled
-// by May, which has no division.
+// by May.
 template <class Rule>
 class HardTest {
  public:
@@ -156,6 +156,9 @@ class HardTest {
         share_(Min(threshold_, 1.0f)),
         union_epsilon_(job.problem.union_epsilon) {
     share_ = share_ / (1 + share_) * (1 - 0x1p-18f);
+    const bool is_usual =
+        threshold_ > 0x1p-10f && threshold_ <= 1 && union_epsilon_ == 0;
+    margin_ = is_usual ? 1 + 0x1p-16f : NAN;
   }
 
   TF_ROI_SHARED Tag TagOf(const Shape& shape, int32_t label) const {
@@ -168,15 +171,23 @@ class HardTest {
            !(Rule::Bound(kept, shape) - kept_tag.slack <= tag.slack);
   }
 
-  // For a pair that May.
-  TF_ROI_SHARED bool Does(const Shape& kept, Tag kept_tag,
-                          const Shape& shape) const {
+  // For a pair that May. Only one very near the threshold needs its IoU, or one
+  // whose sizes are near float32's limits.
+  TF_ROI_SHARED bool Does(const Shape& kept, Tag kept_tag, const Shape& shape,
+                          Tag tag) const {
+    const float shared = Rule::Shared(kept, shape);
+    if ((shared > (kept_tag.slack + tag.slack) * margin_) &
+        (shared > 0x1p-100f) & (shared < 0x1p100f))
+      return true;
     return kept_tag.slack == kClosesClass ||
            Flushed(Iou<Rule>(kept, shape, union_epsilon_)) > threshold_;
   }
 
  private:
   float threshold_, share_, union_epsilon_;
+  // A pair that shares so many times its slacks is above the threshold. NaN if
+  // slacks cannot tell.
+  float margin_;
 };
 
 // Lowers the scores of the candidates that a kept box overlaps.

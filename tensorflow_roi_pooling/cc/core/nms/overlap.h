@@ -67,11 +67,14 @@ struct UprightRule {
   }
 
  private:
-  // A shape has no NaN, so each device may take its one instruction.
+  // A shape has no NaN, so each device may take its one instruction. On CUDA
+  // the pipe for minima limits the kernels, so Positive does without it.
 #ifdef __CUDA_ARCH__
   TF_ROI_SHARED static float Lesser(float a, float b) { return fminf(a, b); }
   TF_ROI_SHARED static float Greater(float a, float b) { return fmaxf(a, b); }
-  TF_ROI_SHARED static float Positive(float a) { return fmaxf(a, 0); }
+  TF_ROI_SHARED static float Positive(float a) {
+    return fmaf(0.5f, a, 0.5f * fabsf(a));
+  }
 #else
   TF_ROI_SHARED static float Lesser(float a, float b) { return Min(a, b); }
   TF_ROI_SHARED static float Greater(float a, float b) { return Max(a, b); }

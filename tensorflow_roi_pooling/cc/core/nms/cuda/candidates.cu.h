@@ -24,10 +24,21 @@ struct Workspace {
   float* slacks;                 // [batch, MostKept], of the kept boxes.
 };
 
+// How many of `lanes` come before this one.
+TF_ROI_DEVICE int RankIn(uint32_t lanes) {
+  return __popc(lanes & ((1u << threadIdx.x % kWarp) - 1));
+}
+
 template <class Score>
 TF_ROI_DEVICE Candidate<Score> OfLane(Candidate<Score> own, int lane) {
   return {__shfl_sync(kAllLanes, own.score, lane),
           __shfl_sync(kAllLanes, own.id, lane)};
+}
+
+template <class Score>
+TF_ROI_DEVICE Candidate<Score> OfPartner(Candidate<Score> own, int apart) {
+  return {__shfl_xor_sync(kAllLanes, own.score, apart),
+          __shfl_xor_sync(kAllLanes, own.id, apart)};
 }
 
 // An image's list is cut into rows of kThreads, and a thread owns one candidate

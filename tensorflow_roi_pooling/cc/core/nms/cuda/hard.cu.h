@@ -24,7 +24,7 @@ class HardSuppression {
     // The tile. Unused places have kNoLabel.
     Shape shapes[kThreads];
     Tag tags[kThreads];
-    typename Rounds<Score>::Memory rounds;
+    Entry entries[kThreads];
     int32_t survivors[kWarp], kept[kWarp];  // For each warp.
   };
 
@@ -40,7 +40,7 @@ class HardSuppression {
         class_limit_(image_.class_limit()) {}
 
   TF_ROI_DEVICE void Run(const Workspace<Score>& workspace) {
-    Rounds<Score> rounds(job_, workspace, memory_.rounds);
+    Rounds<Score> rounds(job_, workspace, memory_.entries);
     int32_t sifted =
         0;  // No candidate left is removed by the first so many kept.
     TF_ROI_NO_UNROLL
@@ -79,9 +79,6 @@ class HardSuppression {
 
   TF_ROI_DEVICE static int lane() { return threadIdx.x % kWarp; }
   TF_ROI_DEVICE static int warp() { return threadIdx.x / kWarp; }
-  TF_ROI_DEVICE static int RankIn(uint32_t lanes) {
-    return __popc(lanes & ((1u << lane()) - 1));
-  }
   TF_ROI_DEVICE bool is_capped() const { return class_limit_ < limit_; }
 
   TF_ROI_DEVICE Contender Read(Entry entry) const {
@@ -113,19 +110,19 @@ class HardSuppression {
   }
 
   TF_ROI_DEVICE bool Survives(Range places, const Contender& own) const {
-    const Shape* shapes = memory_.shapes + places.begin;
-    const Tag* tags = memory_.tags + places.begin;
     bool stands = own.stands();
     TF_ROI_NO_UNROLL
-    for (int32_t n = 0; stands && n < places.size(); n += kTestsAtOnce) {
-      bool may[kTestsAtOnce], any = false;
-      TF_ROI_UNROLL(k, kTestsAtOnce) {
-        any |= may[k] =
-            test_.May(shapes[n + k], tags[n + k], own.shape, own.tag);
-      }
+    for (int32_t n = places.begin; stands && n < places.end;
+         n += kTestsAtOnce) {
+      const Shape* const shapes = memory_.shapes + n;
+      const Tag* const tags = memory_.tags + n;
+      bool any = false;
+      TF_ROI_UNROLL(k, kTestsAtOnce)
+        any |= test_.May(shapes[k], tags[k], own.shape, own.tag);
       if (!any) continue;
       TF_ROI_UNROLL(k, kTestsAtOnce) {
-        if (may[k] && test_.Does(shapes[n + k], tags[n + k], own.shape))
+        if (test_.May(shapes[k], tags[k], own.shape, own.tag) &&
+            test_.Does(shapes[k], tags[k], own.shape, own.tag))
           stands = false;
       }
     }
@@ -151,7 +148,7 @@ class HardSuppression {
     const int32_t place = __shfl_sync(kAllLanes, ends, warp()) -
                           __popc(standing) + RankIn(standing);
     if (own.stands()) {
-      memory_.rounds.entries[place] = own.entry;
+      memory_.entries[place] = own.entry;
       memory_.shapes[place] = own.shape;
       // The slack is made again, and meanwhile its room carries the count.
       memory_.tags[place] = {__int_as_float(own.in_class), own.tag.label};
@@ -161,8 +158,8 @@ class HardSuppression {
     if (threadIdx.x < count) {
       const Shape shape = memory_.shapes[threadIdx.x];
       const Tag tag = memory_.tags[threadIdx.x];
-      own = {memory_.rounds.entries[threadIdx.x], shape,
-             test_.TagOf(shape, tag.label), __float_as_int(tag.slack)};
+      own = {memory_.entries[threadIdx.x], shape, test_.TagOf(shape, tag.label),
+             __float_as_int(tag.slack)};
     }
     memory_.tags[threadIdx.x] = own.tag;
     __syncwarp();
@@ -191,7 +188,7 @@ class HardSuppression {
       const bool is_peer = own.stands() && tag.label == own.tag.label;
       note(is_peer &&
                test_.May(memory_.shapes[place], tag, own.shape, own.tag) &&
-               test_.Does(memory_.shapes[place], tag, own.shape),
+               test_.Does(memory_.shapes[place], tag, own.shape, own.tag),
            earlier.rivals);
       if (is_capped()) note(is_peer, earlier.peers);
     }

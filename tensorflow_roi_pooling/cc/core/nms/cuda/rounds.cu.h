@@ -3,12 +3,12 @@
 //
 // Each thread knows the best of its share. Those just over half way down their
 // ranking are beaten by about 800 candidates in all, however long the list is.
-// So one pass gathers a round that nearly fills the block, and CUB sorts it.
+// So one pass gathers a round that nearly fills the block, and a bitonic
+// network sorts it. That takes fewer instructions than the searches of
+// cub::BlockMergeSort, and the kernel is limited by those.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_NMS_CUDA_ROUNDS_CU_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_NMS_CUDA_ROUNDS_CU_H_
-
-#include <cub/block/block_merge_sort.cuh>
 
 #include "tensorflow_roi_pooling/cc/core/nms/cuda/candidates.cu.h"
 
@@ -19,16 +19,10 @@ template <class Score>
 class Rounds {
  public:
   using Entry = Candidate<Score>;
-  using Sort = cub::BlockMergeSort<Entry, kThreads, 1>;
-
-  union Memory {
-    Entry entries[kThreads];
-    typename Sort::TempStorage sort;
-  };
 
   TF_ROI_DEVICE Rounds(const Job& job, const Workspace<Score>& workspace,
-                       Memory& memory)
-      : share_(job, workspace), memory_(memory) {
+                       Entry* entries)
+      : share_(job, workspace), entries_(entries) {
     Survey();
   }
 
@@ -70,7 +64,7 @@ class Rounds {
           next_best = Min(entry, next_best);
         } else if (taken_ < entry) {
           const uint32_t place = atomicAdd(&Count(), 1);
-          if (place < kThreads) memory_.entries[place] = entry;
+          if (place < kThreads) entries_[place] = entry;
         }
       });
       count = ReadCount();
@@ -79,14 +73,8 @@ class Rounds {
     taken_ = last;
     best_ = next_best;
     remaining_ -= count;
-    Entry own[1] = {threadIdx.x < count ? memory_.entries[threadIdx.x]
-                                        : Entry::None()};
-    __syncthreads();
-    Sort(memory_.sort).Sort(own, [](const Entry& a, const Entry& b) {
-      return a < b;
-    });
-    __syncthreads();
-    return own[0];
+    return Sorted(threadIdx.x < count ? entries_[threadIdx.x] : Entry::None(),
+                  count);
   }
 
  private:
@@ -106,6 +94,32 @@ class Rounds {
     return Count();
   }
 
+  // The first `count` threads have an entry.
+  TF_ROI_DEVICE Entry Sorted(Entry own, uint32_t count) const {
+    TF_ROI_NO_UNROLL
+    for (uint32_t run = 2; run < 2 * count; run *= 2) {
+      // Runs rise and fall in turn. A set bit says that this thread takes the
+      // worse of a pair so far apart.
+      const uint32_t takes_worse =
+          threadIdx.x & run ? ~threadIdx.x : threadIdx.x;
+      const auto exchange = [&](Entry other, uint32_t apart) {
+        if ((other < own) == ((takes_worse & apart) == 0)) own = other;
+      };
+      TF_ROI_NO_UNROLL
+      for (uint32_t apart = run / 2; apart >= kWarp; apart /= 2) {
+        entries_[threadIdx.x] = own;
+        __syncthreads();
+        exchange(entries_[threadIdx.x ^ apart], apart);
+        __syncthreads();
+      }
+      TF_ROI_UNROLL(step, 5) {
+        const uint32_t apart = kWarp / 2 >> step;
+        if (apart < run) exchange(OfPartner(own, apart), apart);
+      }
+    }
+    return own;
+  }
+
   // The warp's entry that `rank` others come before, or None if it has too few.
   TF_ROI_DEVICE static Entry RankedInWarp(Entry own, int rank) {
     int before = 0;
@@ -118,21 +132,20 @@ class Rounds {
 
   // Of the threads' best candidates, one about `rank` / 32 of the way down.
   TF_ROI_DEVICE Entry Ranked(int rank) const {
-    Entry* const entries = memory_.entries;
     const Entry of_warp = RankedInWarp(best_, rank);
     __syncthreads();
-    if (lane() == 0) entries[threadIdx.x / kWarp] = of_warp;
+    if (lane() == 0) entries_[threadIdx.x / kWarp] = of_warp;
     __syncthreads();
     if (threadIdx.x < kWarp) {
-      const Entry found = RankedInWarp(entries[lane()], rank);
-      if (lane() == 0) entries[kWarp] = found;
+      const Entry found = RankedInWarp(entries_[lane()], rank);
+      if (lane() == 0) entries_[kWarp] = found;
     }
     __syncthreads();
-    return entries[kWarp];
+    return entries_[kWarp];
   }
 
   Share<Score> share_;
-  Memory& memory_;
+  Entry* const entries_;          // kThreads of them, in shared memory.
   Entry taken_ = Entry::First();  // The last that a round has had.
   Entry best_;                    // Of this thread's remaining candidates.
   uint32_t remaining_;

@@ -1,6 +1,8 @@
 // Suppression on CUDA: one kernel lists the candidates, and another, with a
 // block for each image, suppresses them.
 
+#include <limits>
+
 #include "tensorflow_roi_pooling/cc/core/nms/cuda/hard.cu.h"
 #include "tensorflow_roi_pooling/cc/core/nms/cuda/soft.cu.h"
 
@@ -21,22 +23,27 @@ __global__ void __launch_bounds__(kListThreads)
   const int32_t index = blockIdx.x / runs, size = job.num_scores();
   const int32_t first = blockIdx.x % runs * kScoresPerBlock + threadIdx.x;
   const T* const given =
-      static_cast<const T*>(job.scores) + int64_t{index} * size;
-  T loaded[kScoresPerThread];
-  TF_ROI_UNROLL(k, kScoresPerThread)
-    loaded[k] = given[Min(first + k * kListThreads, size - 1)];
+      static_cast<const T*>(job.scores) + int64_t{index} * size + first;
   const Image<Score, Rule> image(job, index);
   const Score threshold = image.score_threshold();
+  const int32_t left = size - first;
+  T loaded[kScoresPerThread];
+  TF_ROI_UNROLL(k, kScoresPerThread)
+    loaded[k] =
+        k * kListThreads < left ? given[k * kListThreads] : T(-INFINITY);
+  // A subnormal score counts as 0, and so is not above a threshold of 0.
+  const Score bar = threshold == 0
+                        ? std::numeric_limits<Score>::min() -
+                              std::numeric_limits<Score>::denorm_min()
+                        : threshold;
   uint32_t found = 0;
   TF_ROI_UNROLL(k, kScoresPerThread) {
-    if (Flushed<Score>(loaded[k]) > threshold &&
-        first + k * kListThreads < size)
-      found |= 1u << k;
+    if (static_cast<Score>(loaded[k]) > bar) found |= 1u << k;
   }
   if (!__any_sync(kAllLanes, found != 0)) return;
   if (job.mask || job.classes) {
-    for (uint32_t left = found; left != 0; left &= left - 1) {
-      const int k = __ffs(left) - 1;
+    for (uint32_t rest = found; rest != 0; rest &= rest - 1) {
+      const int k = __ffs(rest) - 1;
       if (!image.IsReal(first + k * kListThreads)) found ^= 1u << k;
     }
   }
@@ -46,11 +53,14 @@ __global__ void __launch_bounds__(kListThreads)
       lane == kWarp - 1 ? atomicAdd(workspace.counts + index, total) : 0;
   place = __shfl_sync(kAllLanes, place, kWarp - 1);
   Candidate<Score>* const list = workspace.candidates + int64_t{index} * size;
-  TF_ROI_UNROLL(k, kScoresPerThread) {
-    const uint32_t lanes = __ballot_sync(kAllLanes, found >> k & 1);
-    if (found >> k & 1) {
-      list[place + __popc(lanes & ((1u << lane) - 1))] = {
-          Flushed<Score>(loaded[k]), first + k * kListThreads};
+  // The lanes write their first candidates side by side, then their second, and
+  // so on.
+  for (uint32_t lanes; (lanes = __ballot_sync(kAllLanes, found != 0)) != 0;
+       found &= found - 1) {
+    if (found != 0) {
+      const int32_t offset = (__ffs(found) - 1) * kListThreads;
+      list[place + RankIn(lanes)] = {Flushed<Score>(given[offset]),
+                                     first + offset};
     }
     place += __popc(lanes);
   }
@@ -69,9 +79,29 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 template <class Score, class Rule>
 __global__ void __launch_bounds__(kThreads, 1)
-    SoftKernel(const Job job, const Workspace<Score> workspace) {
+    SoftKernel(const Job job, const Workspace<Score> workspace,
+               const int32_t room) {
+  using Suppression = SoftSuppression<Score, Rule>;
+  __shared__ typename Suppression::Memory memory;
+  extern __shared__ uint4 cache[];
   if (!Image<Score, Rule>(job, blockIdx.x).is_soft()) return;
-  SuppressSoftly<Score, Rule>(job, workspace);
+  Suppression(job, workspace, memory, cache, room).Run();
+}
+
+template <class Score, class Rule>
+cudaError_t LaunchSoft(const Job& job, const Workspace<Score>& workspace) {
+  using Suppression = SoftSuppression<Score, Rule>;
+  constexpr int kStaticBytes = sizeof(typename Suppression::Memory),
+                kItemBytes = Suppression::kItemBytes;
+  const int32_t room =
+      Min((job.gpu.block_shared_bytes - kStaticBytes) / kItemBytes,
+          job.num_scores());
+  TF_ROI_RETURN_IF_FAILED(
+      cuda::AllowMostSharedMemory(SoftKernel<Score, Rule>, kStaticBytes));
+  return cuda::Launch(
+      SoftKernel<Score, Rule>,
+      {dim3(job.problem.batch), dim3(kThreads), size_t(room * kItemBytes)}, job,
+      workspace, room);
 }
 
 template <class T, class Rule>
@@ -92,12 +122,12 @@ cudaError_t LaunchAll(const Job& job) {
         ListKernel<T, Rule>, {dim3(runs * batch), dim3(kListThreads)}, job,
         workspace, runs));
   }
-  const cuda::Shape shape = {dim3(batch), dim3(kThreads)};
+
   if (job.soft_sigma) {
-    TF_ROI_RETURN_IF_FAILED(
-        cuda::Launch(SoftKernel<Score, Rule>, shape, job, workspace));
+    TF_ROI_RETURN_IF_FAILED((LaunchSoft<Score, Rule>(job, workspace)));
   }
-  return cuda::Launch(HardKernel<Score, Rule>, shape, job, workspace);
+  return cuda::Launch(HardKernel<Score, Rule>, {dim3(batch), dim3(kThreads)},
+                      job, workspace);
 }
 
 }  // namespace
