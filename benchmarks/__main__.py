@@ -3,26 +3,18 @@
 import argparse
 import importlib.util
 import json
-import multiprocessing
 import os
 import platform
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmarks import cuda, eager_overhead, measure, workloads
-from benchmarks.measure import Job
+from benchmarks.measure import Job, isolated
 from benchmarks.tables import NAMES, Tables
-
-
-def _isolated(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Frameworks clash in one process, and each keeps its memory and its threads."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def _describe_cpu() -> str:
@@ -73,7 +65,7 @@ def _parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options = _parse_arguments()
     devices = [options.device] if options.device else ["gpu", "cpu"]
-    gpu, bandwidth = _isolated(cuda.describe) if "gpu" in devices else ("not used", None)
+    gpu, bandwidth = isolated(cuda.describe) if "gpu" in devices else ("not used", None)
     report: dict[str, Any] = {
         "cpu": _describe_cpu(),
         "gpu": gpu,
@@ -88,15 +80,17 @@ def main() -> None:
         contenders = [name for name in job.contenders if name not in options.skip]
         names = [name for name in job.workloads if re.search(options.only, name)]
         if contenders and names:
-            result = _isolated(measure.run, Job(job.device, job.threads, contenders, names))
+            result = isolated(measure.run, Job(job.device, job.threads, contenders, names))
             report["versions"] |= result["versions"]
             report["missing"] |= result["missing"]
             report["records"] += result["records"]
             _save(report, options.json)
     if "cpu" in devices and "our_ops" in report["versions"]:
-        report["eager_overhead"] = _isolated(eager_overhead.seconds)
+        report["eager_overhead"] = isolated(eager_overhead.seconds)
     _save(report, options.json)
     print(Tables(report).markdown(), end="\n\n", flush=True)
+    command = [sys.executable, "-m", "benchmarks.nms", f"--only={options.only}"]
+    subprocess.run([*command, "--device", *devices], check=True)
     if "our_ops" not in options.skip and importlib.util.find_spec("tensorflow"):
         command = [sys.executable, "-m", "benchmarks.exports", f"--only={options.only}"]
         command += [f"--threads={options.threads}"]

@@ -2,11 +2,13 @@
 
 import dataclasses
 import importlib
+import multiprocessing
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from benchmarks import cuda, workloads
@@ -25,7 +27,13 @@ class Job:
     workloads: Sequence[str]
 
 
-def _host_seconds(work: Callable[[], object]) -> float:
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Frameworks clash in one process, and each keeps its memory and its threads."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def host_seconds(work: Callable[[], object]) -> float:
     begin = time.perf_counter()
     work()
     return time.perf_counter() - begin
@@ -61,7 +69,7 @@ def _time(work: Callable[[], object], runner: Runner, device: str) -> tuple[floa
         if runner.stream:
             times.append(_queued_seconds(work, runner.stream))
         else:
-            times.append(cuda.seconds(work) if device == "gpu" else _host_seconds(work))
+            times.append(cuda.seconds(work) if device == "gpu" else host_seconds(work))
     low, median, high = statistics.quantiles(times, method="inclusive")
     return median / runner.calls, (high - low) / median
 

@@ -26,7 +26,7 @@ def _divide(above: Pair, below: Pair) -> Pair:
     return [a / b if a and b else None for a, b in zip(above, below, strict=True)]
 
 
-def _show(pair: Pair, scale: float = 1) -> str:
+def show(pair: Pair, scale: float = 1) -> str:
     def number(value: float | None) -> str:
         if value is None:
             return "-"
@@ -36,7 +36,7 @@ def _show(pair: Pair, scale: float = 1) -> str:
     return " / ".join(map(number, pair)) if any(pair) else "-"
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     measured = [row for row in rows if row[1] != "-"]
     lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *measured)]
     return f"### {title}\n\n" + "\n".join(lines) if measured else ""
@@ -55,18 +55,18 @@ class Tables:
 
     def _against(self, name: str, ours: str, peer: str) -> list[str]:
         own, theirs = self.times(ours, name), self.times(peer, name)
-        return [f"`{name}`", _show(own, 1e6), _show(theirs, 1e6), _show(_divide(theirs, own))]
+        return [f"`{name}`", show(own, 1e6), show(theirs, 1e6), show(_divide(theirs, own))]
 
     def _floor(self, name: str) -> list[str]:
         sizes = workloads.floor_bytes(workloads.ALL[name])
         floor = [size / self._report["bandwidth"] for size in sizes]
-        return [_show(floor, 1e6), _show(_divide(self.times("our_kernels", name), floor))]
+        return [show(floor, 1e6), show(_divide(self.times("our_kernels", name), floor))]
 
     def _main_row(self, name: str) -> list[str]:
         return [*self._against(name, "our_kernels", "torchvision_ops"), *self._floor(name)]
 
     def _volume_row(self, name: str) -> list[str]:
-        return [f"`{name}`", _show(self.times("our_kernels", name), 1e6), *self._floor(name)]
+        return [f"`{name}`", show(self.times("our_kernels", name), 1e6), *self._floor(name)]
 
     def _precise_table(self, contender: str, device: str) -> str:
         unit, scale = ("µs", 1e6) if device == "gpu" else ("ms", 1e3)
@@ -75,64 +75,64 @@ class Tables:
             own = self.times(contender, name, device)
             base = self.times(contender, name.replace("precise", "adaptive"), device)
             rows.append(
-                [f"`{name}`", _show(own, scale), _show(base, scale), _show(_divide(own, base))]
+                [f"`{name}`", show(own, scale), show(base, scale), show(_divide(own, base))]
             )
         header = ["Workload", f"Precise, {unit}", f"Adaptive align, {unit}", "Time over align's"]
-        return _table(f"{device.upper()}, precise pooling", header, rows)
+        return table(f"{device.upper()}, precise pooling", header, rows)
 
     def _variant_row(self, name: str, speed_up: bool) -> list[str]:
         own, base = self.times("our_kernels", name), self.times("our_kernels", name.split(",")[0])
         ratio = _divide(base, own) if speed_up else _divide(own, base)
-        return [f"`{name}`", _show(own, 1e6), _show(ratio)]
+        return [f"`{name}`", show(own, 1e6), show(ratio)]
 
     def _arrangement_rows(self) -> Iterator[list[str]]:
         for base, group in itertools.groupby(workloads.ARRANGED, lambda name: name.split(":")[0]):
             even, *others = (self.times("our_kernels", name)[1:] for name in group)
-            yield [f"`{base}`", _show(even, 1e6), *(_show(_divide(each, even)) for each in others)]
+            yield [f"`{base}`", show(even, 1e6), *(show(_divide(each, even)) for each in others)]
 
     def _switched_off_row(self, name: str) -> list[str]:
         base, kernel = name.split(": without ")
         side = _PASSES.index(kernel.rpartition("_")[2])
         own, other = ([self.times("our_kernels", each)[side]] for each in (base, name))
-        times = [_show(own, 1e6), _show(other, 1e6), _show(_divide(other, own))]
+        times = [show(own, 1e6), show(other, 1e6), show(_divide(other, own))]
         return [f"`{kernel}` on `{base}`", *times]
 
     def _gpu(self) -> Iterator[str]:
         versus = ["Workload", "Ours, µs", "torchvision, µs", "Speed-up"]
         header = [*versus, "Floor, µs", "Ours over floor"]
-        yield _table("GPU", header, map(self._main_row, workloads.MAIN))
-        yield _table(
+        yield table("GPU", header, map(self._main_row, workloads.MAIN))
+        yield table(
             "GPU, backward time over that for an even spread",
             ["Workload", "Even, µs", "Clustered", "Zero padded", "Equal", "Covering"],
             self._arrangement_rows(),
         )
-        yield _table(
+        yield table(
             "GPU, in TensorFlow under XLA",
             ["Workload", "Ours, µs", "Model Garden, µs", "Speed-up"],
             (self._against(name, "our_ops", "model_garden") for name in workloads.ONE_SAMPLE),
         )
-        yield _table(
+        yield table(
             "GPU, the fused pyramids under XLA",
             ["Workload", "Fused, µs", "A call for each level, µs", "Speed-up"],
             (self._against(name, "our_ops", "each_level") for name in workloads.PYRAMIDS),
         )
-        yield _table(
+        yield table(
             "GPU, volumes",
             ["Workload", "Ours, µs", "Floor, µs", "Ours over floor"],
             map(self._volume_row, workloads.VOLUMES),
         )
         yield self._precise_table("our_kernels", "gpu")
-        yield _table(
+        yield table(
             "GPU, 16-bit features",
             ["Workload", "Ours, µs", "Speed-up over float32"],
             (self._variant_row(name, True) for name in workloads.HALF),
         )
-        yield _table(
+        yield table(
             "GPU, ten times the boxes",
             ["Workload", "Ours, µs", "Growth in time"],
             (self._variant_row(name, False) for name in workloads.TENFOLD),
         )
-        yield _table(
+        yield table(
             "GPU, unusual cases",
             versus,
             (
@@ -142,7 +142,7 @@ class Tables:
                 for name, case in workloads.UNUSUAL.items()
             ),
         )
-        yield _table(
+        yield table(
             "GPU, one kernel switched off",
             ["Kernel", "With it, µs", "Without, µs", "Speed-up"],
             map(self._switched_off_row, workloads.SWITCHED_OFF),
@@ -157,38 +157,38 @@ class Tables:
         best = [min(filter(None, times), default=None) for times in zip(*peers, strict=True)]
         return [
             f"`{name}`",
-            *(_show(pair, 1e3) for pair in (own, *peers)),
-            _show(_divide(best, own)),
+            *(show(pair, 1e3) for pair in (own, *peers)),
+            show(_divide(best, own)),
         ]
 
     def _crop_row(self, name: str) -> list[str]:
         own, theirs = (self.times(each, name, "cpu") for each in ("our_ops", "crop_and_resize"))
-        return [f"`{name}`", _show(own, 1e3), _show(theirs, 1e3), _show(_divide(theirs, own))]
+        return [f"`{name}`", show(own, 1e3), show(theirs, 1e3), show(_divide(theirs, own))]
 
     def _threads_row(self, name: str) -> list[str]:
         one, many = self.times("our_ops", name, "cpu", 1), self.times("our_ops", name, "cpu")
-        return [f"`{name}`", _show(one, 1e3), _show(many, 1e3), _show(_divide(one, many))]
+        return [f"`{name}`", show(one, 1e3), show(many, 1e3), show(_divide(one, many))]
 
     def _cpu(self) -> Iterator[str]:
         threads = self._report["threads"]
         header = ["Workload", "Ours, ms", "OpenVINO, ms", "ONNX Runtime, ms", "torchvision, ms"]
-        yield _table(
+        yield table(
             f"CPU, {threads} threads",
             [*header, "Speed-up over the fastest"],
             map(self._cpu_row, workloads.MAIN),
         )
-        yield _table(
+        yield table(
             f"CPU, {threads} threads, one sample a bin",
             ["Workload", "Ours, ms", "crop_and_resize, ms", "Speed-up"],
             map(self._crop_row, workloads.CROPS),
         )
-        yield _table(
+        yield table(
             f"CPU, {threads} threads, volumes",
             ["Workload", "Ours, ms", "crop_and_resize axis by axis, ms", "Speed-up"],
             map(self._crop_row, workloads.VOLUMES),
         )
         yield self._precise_table("our_ops", "cpu")
-        yield _table(
+        yield table(
             "CPU, threads",
             ["Workload", "1 thread, ms", f"{threads} threads, ms", "Speed-up"],
             map(self._threads_row, workloads.MAIN),

@@ -2,55 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <random>
 
+#include "tests/core/reader.h"
 #include "tests/core/scene.h"
 
 namespace tf_roi::test {
 namespace {
-
-// Gives zeros once the bytes run out.
-class Reader {
- public:
-  Reader(const uint8_t* data, size_t size) : data_(data), left_(size) {}
-
-  template <class T>
-  T Raw() {
-    T value{};
-    const size_t count = std::min(sizeof(T), left_);
-    std::copy_n(data_, count, reinterpret_cast<uint8_t*>(&value));
-    data_ += count;
-    left_ -= count;
-    return value;
-  }
-
-  int32_t Below(int32_t limit) { return Raw<uint8_t>() % limit; }
-
-  template <class T>
-  T OneOf(std::initializer_list<T> values) {
-    return values.begin()[Below(values.size())];
-  }
-
-  // Mostly near a map, sometimes on an edge of float32, sometimes any bits.
-  float Coordinate() {
-    using Limits = std::numeric_limits<float>;
-    const int32_t kind = Below(16);
-    if (kind == 0) return Raw<float>();
-    if (kind > 1) return (Below(256) - 40) / 8.0f;
-    return OneOf({Limits::quiet_NaN(), Limits::infinity(), Limits::max(),
-                  Limits::lowest(), Limits::denorm_min(), 1e9f, -1e9f, 0x1p24f,
-                  -0x1p31f, 3000.0f, -3000.0f});
-  }
-
- private:
-  const uint8_t* data_;
-  size_t left_;
-};
-
-void Require(bool condition, const char* property) {
-  if (!condition) throw std::logic_error(property);
-}
 
 // Sizes too large to allocate only go to the functions that read no tensor.
 void CheckRawProblem(Reader& reader) {
@@ -135,13 +93,6 @@ void Randomize(std::vector<T>& tensor, std::minstd_rand& random) {
     value = sizeof(T) == 2 ? 0x3c00 ^ (random() & 0x83ff)
                            : (static_cast<int>(random() % 33) - 16) / 8.0;
   }
-}
-
-template <class T>
-bool SameBits(const std::vector<T>& a, const std::vector<T>& b) {
-  return a.size() == b.size() &&
-         (a.empty() ||
-          std::memcmp(a.data(), b.data(), a.size() * sizeof(T)) == 0);
 }
 
 bool SameValues(const std::vector<float>& a, const std::vector<float>& b) {

@@ -13,6 +13,10 @@ namespace tf_roi::test {
 // broke the adjoint identity.
 bool Exercise(const uint8_t* data, size_t size);
 
+// The same for suppression, whose hard results must also be those of a plain
+// loop.
+bool ExerciseNms(const uint8_t* data, size_t size);
+
 }  // namespace tf_roi::test
 
 #endif  // TESTS_CORE_EXERCISE_H_

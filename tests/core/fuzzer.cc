@@ -3,6 +3,9 @@
 #include "tests/core/exercise.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  tf_roi::test::Exercise(data, size);
+  if (size == 0) return 0;
+  const auto exercise =
+      data[0] % 4 ? tf_roi::test::Exercise : tf_roi::test::ExerciseNms;
+  exercise(data + 1, size - 1);
   return 0;
 }

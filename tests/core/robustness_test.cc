@@ -53,17 +53,22 @@ TEST(Validation, ThePassesCheckWhatTheyNeed) {
   EXPECT_THROW(scene.Forward(&winners), std::invalid_argument);
 }
 
-TEST(ArbitraryProblems, KeepTheirProperties) {
-  constexpr int kProblems = 600;
+void ExerciseMany(bool (*exercise)(const uint8_t*, size_t), int problems) {
   int valid = 0;
-  for (int seed = 0; seed < kProblems; ++seed) {
+  for (int seed = 0; seed < problems; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     std::vector<uint8_t> bytes(400);
     for (uint8_t& byte : bytes) byte = random();
-    ASSERT_NO_THROW(valid += Exercise(bytes.data(), bytes.size()));
+    ASSERT_NO_THROW(valid += exercise(bytes.data(), bytes.size()));
   }
-  EXPECT_GT(valid, kProblems / 2);
+  EXPECT_GT(valid, problems / 2);
+}
+
+TEST(ArbitraryProblems, KeepTheirProperties) { ExerciseMany(Exercise, 600); }
+
+TEST(ArbitrarySuppressions, KeepTheirProperties) {
+  ExerciseMany(ExerciseNms, 200);
 }
 
 // Several callers at once, each of which divides the work among a different
