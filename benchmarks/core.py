@@ -38,7 +38,7 @@ DTYPES = ["float16", "bfloat16", "float32", "float64", "uint8", "bool"]
 
 _Task = ctypes.CFUNCTYPE(None, c_void_p, c_int32)
 _ParallelFor = ctypes.CFUNCTYPE(None, c_void_p, c_int32, _Task, c_void_p)
-_Plan = ctypes.c_uint64 * 64
+_Plan = ctypes.c_uint64 * 128
 
 
 def fields(kind: type, names: str) -> list[tuple[str, type]]:

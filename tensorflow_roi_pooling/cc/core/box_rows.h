@@ -107,7 +107,7 @@ TF_ROI_SHARED int32_t ChooseMap(const Plan& plan, Grid grid, int32_t row,
   float root = sqrtf(area);
   const float* size = plan.boxes.image_size;
   if (grid == Grid::kPoints && size != nullptr) {
-    root /= plan.canonical_size / sqrtf(size[0] * size[1]);
+    root /= plan.options.canonical_size / sqrtf(size[0] * size[1]);
   }
   int32_t map = 0;
   TF_ROI_NO_UNROLL

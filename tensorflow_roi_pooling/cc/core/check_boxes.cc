@@ -28,7 +28,7 @@ int ReportBadRow(const Plan& plan, int32_t row, const Reporter& reporter) {
 
 int CheckBoxes(const Plan& plan, bool require_finite,
                const Reporter& reporter) {
-  const int32_t columns = kMethods[plan.method].columns;
+  const int32_t columns = kMethods[plan.options.method].columns;
   for (int32_t row = 0; row < plan.num_boxes; ++row) {
     const int32_t image = ReadImage(plan, row);
     if (image == kInvalid) return ReportBadRow(plan, row, reporter);

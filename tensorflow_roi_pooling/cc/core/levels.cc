@@ -93,7 +93,7 @@ int PlanLevels(const TfRoiOptions& options, const Reporter& reporter,
   if (kMethods[options.method].pyramid) {
     TF_ROI_RETURN_IF_ERROR(CheckPyramid(options, *plan, reporter));
   }
-  plan->canonical_size = options.canonical_size;
+
   plan->scale_z = ScaleOfAxis(options, 0, plan->depth, options.spatial_scale_z);
   for (int32_t map = 0; map < plan->num_maps; ++map) {
     plan->scales[map] = {

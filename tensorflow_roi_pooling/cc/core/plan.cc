@@ -209,8 +209,8 @@ int PlanPass(const TfRoiProblem& problem, const Method& method,
 
 int MakePlan(TfRoiProblem problem, const Reporter& reporter, Plan* plan) {
   TF_ROI_RETURN_IF_ERROR(ResolveOptions(reporter, &problem.options));
-  plan->method = problem.options.method;
-  const Method& method = kMethods[plan->method];
+  plan->options = problem.options;
+  const Method& method = kMethods[problem.options.method];
   PlanBins(problem, method, plan);
   TF_ROI_RETURN_IF_ERROR(PlanMaps(problem, method, reporter, plan));
   TF_ROI_RETURN_IF_ERROR(PlanLevels(problem.options, reporter, plan));

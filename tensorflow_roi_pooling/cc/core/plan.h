@@ -35,7 +35,6 @@ struct PointRule {
 // those of each plane in turn, and so does its output. "Row" means one of those
 // wherever a volume is served.
 struct Plan {
-  int32_t method;  // For messages.
   int32_t pass, dtype, winner_type;
 
   Grid grid;
@@ -58,9 +57,8 @@ struct Plan {
   Scale scales[TF_ROI_MAX_MAPS];
   float scale_z;
   // A box takes the last map whose threshold the root of its area reaches. With
-  // TfRoiBoxes::image_size, that root is in units of `canonical_size` pixels.
+  // TfRoiBoxes::image_size, that root is in units of the canonical size.
   float level_thresholds[TF_ROI_MAX_MAPS];
-  float canonical_size;
 
   int32_t num_boxes;
   int32_t boxes_per_image;
@@ -72,6 +70,9 @@ struct Plan {
   TfRoiBoxes boxes;  // Set for each run.
 
   PointRule points;
+
+  // As ResolveOptions left them. A grid may read an option straight from here.
+  TfRoiOptions options;
 
   TF_ROI_SHARED bool has_bytes() const { return dtype >= TF_ROI_UINT8; }
   TF_ROI_SHARED bool narrow_winners() const {

@@ -53,14 +53,15 @@ int64_t tf_roi_workspace_bytes([[maybe_unused]] const TfRoiPlan* plan) {
 int tf_roi_check_boxes(const TfRoiPlan* opaque, const TfRoiBoxes* boxes,
                        int require_finite, TfRoiError* error) {
   const Plan plan = Open(*opaque, *boxes);
-  return CheckBoxes(plan, require_finite != 0, Reporter(plan.method, error));
+  return CheckBoxes(plan, require_finite != 0,
+                    Reporter(plan.options.method, error));
 }
 
 int tf_roi_run(const TfRoiPlan* plan, const TfRoiBoxes* boxes,
                const TfRoiTensors* tensors, const TfRoiDevice* device,
                TfRoiError* error) {
   const Job job = {*tensors, Open(*plan, *boxes), *device, {}};
-  const Reporter reporter(job.plan.method, error);
+  const Reporter reporter(job.plan.options.method, error);
   if (!HasResults(job.plan)) return TF_ROI_OK;
   if (!device->is_cuda) return cpu::Run(job, reporter);
   if constexpr (kHasCuda) return cuda::Run(job, reporter);

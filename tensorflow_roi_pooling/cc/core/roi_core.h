@@ -101,7 +101,7 @@ typedef struct TfRoiProblem {
 
 // Plain data, which may be copied and shared between threads.
 typedef struct TfRoiPlan {
-  uint64_t opaque[64];
+  uint64_t opaque[128];
 } TfRoiPlan;
 
 typedef struct TfRoiBoxes {
