@@ -204,6 +204,9 @@ def draw(seed):
         known["boxes"] = 0
     if form == "one image":
         known["batch"] = 1
+    known_counts = [known.get("boxes"), known.get("channels")]
+    if target == "tflite" and None not in known_counts and 0 in known_counts:
+        del known["channels"]  # LiteRT cannot return an output that is an empty constant.
     if target == "int8":  # Layers need their channels, and calibration cannot have a loop.
         known.setdefault("channels", 2)
         if op == "roi_pooling":

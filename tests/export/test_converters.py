@@ -85,6 +85,17 @@ def test_ragged_boxes(to, tmp_path):
     assert found["y"].ravel().tolist() == [31.5, 231.5, 231.5]
 
 
+def test_the_loop_in_onnx_with_one_bin_and_no_channels(tmp_path):
+    inputs = {"features": models.RAMP[..., :0], "boxes": np.float32([[0, 0, 0, 8, 8]])}
+    models.save(
+        tmp_path / "model",
+        lambda features, boxes: {"y": roi.ps_roi_pooling(features, boxes, 1)},
+        models.specs_of(inputs, features=[None, 8, None, 0]),
+    )
+    run = models.load(models.exported(tmp_path / "model", "onnx"))
+    assert run(**inputs)["y"].shape == (1, 1, 1, 0)
+
+
 def test_onnx_with_no_boxes(tmp_path):
     def serve(features, grouped, rows, size):
         crops = roi.roi_align(features, grouped, 2, sampling_ratio=2)

@@ -106,7 +106,9 @@ class Sweep(NamedTuple):
             targets = tf.minimum(first + numbers, slots.num_boxes)[:, None]
             return done + 1, _like(output, accumulator.add(output, targets, part, DISTINCT_BINS))
 
-        output = accumulator.start(tf.broadcast_to(empty[:, None, None, None], [slots.size, *crop]))
+        # ONNX Runtime skips a broadcast that only takes a known size from 1 to 0.
+        per_box = empty[:, None, None, None] if blank.shape[-1] != 0 else blank[:1]
+        output = accumulator.start(tf.broadcast_to(per_box, [slots.size, *crop]))
         # The loop counts parts, not boxes: XLA drops a loop from 0 to 1 in steps of over 1.
         parts = (slots.num_boxes + size - 1) // size
         _, output = tf.while_loop(

@@ -118,9 +118,15 @@ def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
     from onnx import TensorProto
 
     floats = (TensorProto.FLOAT, TensorProto.DOUBLE)
-    for node in nodes:
+    for node in list(nodes):
         if node.type in ("Select", "SelectV2") and graph.get_dtype(node.output[0]) in floats:
             node.set_attr("handles_nan", True)  # Else it becomes products, which spread a NaN.
         if node.type == "Reshape":
             node.set_attr("allowzero", 1)  # Else a size of 0 stands for the input's own size.
-    return nodes
+        # Else a constant with no columns is dropped, and its rows are missing from the result.
+        for position, part in enumerate(node.inputs[:-1] if node.type == "ConcatV2" else ()):
+            if part and part.is_const() and 0 in (graph.get_shape(part.output[0]) or ()):
+                graph.insert_new_node_on_input(
+                    node, "Identity", part.output[0], input_index=position
+                )
+    return graph.get_nodes()
