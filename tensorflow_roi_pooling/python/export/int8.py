@@ -54,10 +54,11 @@ class _Graph:
         self.ops: list[_Op] = []
         self.makers, self.readers = collections.defaultdict(list), collections.defaultdict(list)
         for number, each in enumerate(operators):
-            code, sides = model.operatorCodes[each.opcodeIndex], (each.inputs, each.outputs)
+            code = model.operatorCodes[each.opcodeIndex]
             kind = names[max(code.builtinCode, code.deprecatedBuiltinCode)]
             is_cast = kind == "CAST" and self.tensors[each.outputs[0]].type in _INDEX_TYPES
-            self.ops.append(op := _Op(number, kind, *map(reals.intersection, sides), is_cast))
+            inputs, outputs = reals.intersection(each.inputs), reals.intersection(each.outputs)
+            self.ops.append(op := _Op(number, kind, inputs, outputs, is_cast))
             for tensor in op.inputs:
                 self.readers[tensor].append(op)
             for tensor in op.outputs:
