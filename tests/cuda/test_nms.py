@@ -43,8 +43,8 @@ def test_each_workload(name):
     check(boxes[:, :, None], scores, workload.keeps, workload.options)
 
 
-def test_a_round_that_overflows_is_gathered_again():
-    """After a sifting, the survivors may belong to too few threads for a ranking of their best."""
+def test_a_round_after_a_sifting():
+    """The survivors are just too many for one round, and many threads have none."""
     boxes = np.tile(np.float32([0, 0, 1, 1]), (1, 40_000, 1, 1))
     apart = np.arange(1100)
     boxes[0, 30 * apart] += 2 + 2 * apart[:, None, None]
