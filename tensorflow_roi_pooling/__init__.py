@@ -1,4 +1,4 @@
-"""Region-of-interest pooling and align ops for TensorFlow, on CPU and GPU.
+"""Region-of-interest ops and non-max suppression for TensorFlow, on CPU and GPU.
 
 Importing this package registers the ops and their gradients, so import it before loading a
 SavedModel that uses them. `layers`, `compat` and the exporter load on first use: the ops need
@@ -10,6 +10,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tensorflow_roi_pooling.python import onnx_guard as _onnx_guard
+from tensorflow_roi_pooling.python.nms.api import nms
+from tensorflow_roi_pooling.python.nms.call import Detections
 from tensorflow_roi_pooling.python.ops import api as _api
 from tensorflow_roi_pooling.python.ops.api import *  # noqa: F403
 from tensorflow_roi_pooling.python.ops.runtime import build_info
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from tensorflow_roi_pooling import layers as layers
     from tensorflow_roi_pooling.python.export import ExportError, export_model
 
-__all__ = ["ExportError", "build_info", "export_model"]
+__all__ = ["Detections", "ExportError", "build_info", "export_model", "nms"]
 __all__ += _api.__all__
 
 _LAZY_MODULES = ("compat", "layers")

@@ -1,4 +1,4 @@
-"""Keras 3 layers, one for each RoI op.
+"""Keras 3 layers, one for each op.
 
 Importing this module registers them, so that `.keras` files load without `custom_objects`. It also
 succeeds without Keras 3, since the ops need none; then asking for a layer raises ImportError.
@@ -8,6 +8,7 @@ from typing import NoReturn
 
 # ruff: noqa: F403, F405
 __all__ = [
+    "NMS",
     "CropAndResize",
     "CropAndResize3D",
     "MultilevelRoIAlign",
@@ -23,6 +24,7 @@ __all__ = [
 ]
 
 try:
+    from tensorflow_roi_pooling.python.layers.nms_layer import NMS
     from tensorflow_roi_pooling.python.layers.roi_layers import *
 except ImportError as error:
     _failure = error

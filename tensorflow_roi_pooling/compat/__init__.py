@@ -7,6 +7,7 @@ from tensorflow_roi_pooling.compat import (
     matterport,
     model_garden,
     object_detection,
+    tf_image,
 )
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "matterport",
     "model_garden",
     "object_detection",
+    "tf_image",
 ]

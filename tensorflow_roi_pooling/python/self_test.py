@@ -25,6 +25,10 @@ def _example(op: Callable[..., Any], boxes: list[list[float]], y: float, **optio
     return Example(op.__name__, pool, x=_RAMP, y=y, slope=1)
 
 
+def _suppress(scores: tf.Tensor) -> tf.Tensor:
+    return roi.nms([[0.0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]], scores, 3).scores
+
+
 SELF_TEST = SelfTest(
     LIBRARY,
     [
@@ -34,6 +38,7 @@ SELF_TEST = SelfTest(
         _example(roi.roi_align_rotated, _ROTATED_BOX, _CENTRE),
         _example(roi.ps_roi_pooling, _BOX, _CENTRE),
         _example(roi.ps_roi_align, _BOX, _CENTRE),
+        Example("nms", _suppress, x=[0.8, 0.9, 0.7], y=[0.9, 0.7, 0], slope=2),
     ],
     facts={"CPU path": roi.build_info()["cpu_isa"] or "none"},
     launch_count=runtime.cuda_launch_count,

@@ -80,6 +80,19 @@ def crops():
             np.testing.assert_array_equal(actual, expected)
 
 
+def suppressions():
+    def suppress(boxes, scores):
+        found = roi.nms(boxes, scores, 4, iou_threshold=0.1, max_per_class=2)
+        combined = roi.compat.tf_image.combined_non_max_suppression(boxes[:, :, None], scores, 2, 4)
+        return [found.indices, found.boxes, found.count, combined.nmsed_scores]
+
+    inputs = [tf_keras.Input((None, 4)), tf_keras.Input((None, 12))]
+    arrays = [BOXES[..., :4], FEATURES[:, 0, :3]]
+    for model in reloaded(tf_keras.Model(inputs, suppress(*inputs))):
+        for actual, expected in zip(model(arrays), suppress(*arrays), strict=True):
+            np.testing.assert_array_equal(actual, expected)
+
+
 def narrow_geometry():
     with pytest.raises(TypeError, match="roi_align: boxes must have 32 bits"):
         narrow_models.with_tf_keras()
@@ -90,6 +103,7 @@ def narrow_geometry():
 def main():
     narrow_geometry()
     every_op()
+    suppressions()
     detector()
     ragged_boxes_and_errors()
     crops()

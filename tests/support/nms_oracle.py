@@ -96,7 +96,7 @@ def overlap(low_a, high_a, low_b, high_b, union_epsilon=0.0):
     shared = _area(np.maximum(low_a, low_b), np.minimum(high_a, high_b))
     iou = shared / (area_a + area_b - shared + np.float32(union_epsilon))
     counts = (shared > 0) & np.isfinite(area_a) & np.isfinite(area_b)
-    return np.where(counts, iou, np.float32(0))
+    return np.where(counts, _flushed(iou), np.float32(0))
 
 
 def _area(low, high):

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tensorflow.compat.v1 import NodeDef
 
@@ -13,6 +13,12 @@ class ExportError(Exception):
 
 def refusal(node: NodeDef, reason: str) -> ExportError:
     return ExportError(f"cannot export the op {node.op} (node {node.name!r}): {reason}")
+
+
+def refuse_later_release(unknown: Sequence[str]) -> None:
+    """Raises ValueError if a node has anything that this release does not know."""
+    if unknown:
+        raise ValueError(f"its {unknown[0]} needs a later release of tensorflow_roi_pooling")
 
 
 @contextlib.contextmanager

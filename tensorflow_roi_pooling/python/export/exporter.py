@@ -60,14 +60,14 @@ def export_model(
         source: The folder that `model.export()` or `tf.saved_model.save()` wrote.
         target: A folder for "savedmodel" and "native", else a file.
         to: "savedmodel" for stock TensorFlow and TensorFlow Serving, "tflite" for LiteRT's builtin
-            ops, "onnx", which needs the `onnx` extra, or "native" to put TensorFlow's CropAndResize
-            on this library's kernels. By default what `target` ends in, or else "savedmodel".
+            ops, "onnx", which needs the `onnx` extra, or "native" to put TensorFlow's crops and
+            suppressions on the kernels. By default what `target` ends in, or else "savedmodel".
         overwrite: Whether to replace an earlier file or SavedModel at `target`.
         signature: For "tflite" and "onnx", the one signature to convert. By default TFLite gets
             all, and ONNX gets "serving_default" or the only one.
         keep_ops: For "savedmodel" and "native", other libraries' ops that your server has.
         xla: For "savedmodel", whether XLA must be able to compile the result. Without that,
-            CropAndResize stays, and adaptive sampling and gradients are faster on a CPU.
+            stock ops stay, and suppression, adaptive sampling and gradients are faster on a CPU.
         roi_nodes: For "onnx", whether to use RoiAlign and MaxRoiPool nodes where they mean the
             same. Without them the model needs no RoI op from its runtime.
         representative_dataset: For "tflite", typical inputs, with which to quantise the layers to

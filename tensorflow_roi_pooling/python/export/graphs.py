@@ -123,6 +123,14 @@ def output_shape(node: NodeDef, position: int) -> tf.TensorShape:
     return tf.TensorShape(shapes[position] if position < len(shapes) else None)
 
 
+def scalar_constant(body: GraphDef | FunctionDef, tensor: str) -> Any:
+    """The value of a tensor that is a constant scalar, or else None."""
+    node = {node.name: node for node in nodes_of(body)}.get(tensor.partition(":")[0])
+    if node is None or node.op != "Const" or node.attr["value"].tensor.tensor_shape.dim:
+        return None
+    return tf.make_ndarray(node.attr["value"].tensor).item()
+
+
 def input_shape(body: GraphDef | FunctionDef, tensor: str) -> tf.TensorShape:
     """The recorded shape of `node:0` in a graph, or of `arg` or `node:out:0` in a function."""
     name, *output = tensor.split(":")

@@ -88,6 +88,10 @@ class _Graph:
             ops = [*_ops_of(self.makers, tensors), *_ops_of(self.readers, tensors)]
             return [op for op in ops if op.kind not in _LAYERS]
 
+        if all(
+            op.kind not in _LAYERS for op in self.ops
+        ):  # As in the body of a suppression's loop.
+            return set(self.ops)
         seeds = [op for op in self.ops if op.kind not in _LAYERS | _JOINTS]
         seeds += touching(self.proto.outputs)
         pieces = _spread(seeds, lambda op: touching(op.inputs | op.outputs))
@@ -96,7 +100,12 @@ class _Graph:
 
 def quantize(flatbuffer: bytes, samples: Iterable[Sample], signatures: Collection[str]) -> bytes:
     """Inputs and outputs keep their dtypes."""
-    model = private.TFLiteModel.InitFromPackedBuf(_calibrate(flatbuffer, samples, signatures))
+    model = private.TFLiteModel.InitFromPackedBuf(flatbuffer)
+    outputs = [_use_all_results_of_loops(model, number) for number in range(len(model.subgraphs))]
+    calibrated = _calibrate(bytes(private.pack_tflite(model)), samples, signatures)
+    model = private.TFLiteModel.InitFromPackedBuf(calibrated)
+    for graph, own_outputs in zip(model.subgraphs, outputs, strict=True):
+        graph.outputs = own_outputs
     kept = [name for graph in model.subgraphs for name in _mark_floats(_Graph(model, graph))]
     with blaming("the TFLite quantiser failed"):
         quantised = bytes(private.mlir_quantize(private.pack_tflite(model), denylisted_nodes=kept))
@@ -104,6 +113,19 @@ def quantize(flatbuffer: bytes, samples: Iterable[Sample], signatures: Collectio
     for graph in model.subgraphs:
         _check_placement(_Graph(model, graph))
     return quantised
+
+
+def _use_all_results_of_loops(model: Any, number: int) -> Any:
+    """Makes them outputs of a subgraph, and returns the outputs that it had.
+
+    A result that nothing uses gets no memory, and the calibrator crashes on reading it.
+    """
+    graph = model.subgraphs[number]
+    outputs, loops = graph.outputs, [op for op in _Graph(model, graph).ops if op.kind == "WHILE"]
+    if loops and all(signature.subgraphIndex != number for signature in model.signatureDefs):
+        raise ExportError("int8 cannot calibrate a suppression that has a loop inside a tf.cond")
+    graph.outputs = [*outputs, *(n for op in loops for n in op.outputs if n not in outputs)]
+    return outputs
 
 
 def _calibrate(flatbuffer: bytes, samples: Iterable[Sample], signatures: Collection[str]) -> bytes:

@@ -98,13 +98,18 @@ def scatter(node: NodeDef, inputs: Tensors) -> Tensors:
     elements = position[:, None] * length + tf.range(length)
     updates = -updates if node.op == "TensorScatterSub" else updates
     flat = [tf.reshape(tensor, [-1]) for tensor in (initial, elements, updates)]
-    total = tf.reshape(_carry("ScatterElements", {"reduction": SCATTERS[node.op]}, flat), sizes)
+    total = tf.reshape(carry("ScatterElements", {"reduction": SCATTERS[node.op]}, flat), sizes)
     return [tf.ensure_shape(total, graphs.output_shape(node, 0))]
+
+
+def restore_rank(carrier: tf.Operation) -> None:
+    """A PyFunc loses its output's shape when its graph is imported."""
+    carrier.outputs[0].set_shape([None] * json.loads(carrier.get_attr("token"))[2])
 
 
 def unpack(graph: Any, node: Any, name: str, arguments: Any) -> None:
     """tf2onnx's handler for the carrier op."""
-    op_type, attributes = json.loads(node.get_attr_str("token"))
+    op_type, attributes, _ = json.loads(node.get_attr_str("token"))
     node.attr.clear()
     node.type = op_type
     for key, value in attributes.items():
@@ -132,7 +137,7 @@ def _node(spec: RoiSpec, planes: tf.Tensor, corners: tf.Tensor, images: tf.Tenso
     """Pools channels-first maps. Corners are in cells already."""
     if spec.kind.grid is Grid.CELLS:
         inputs = [planes, tf.concat([tf.cast(images[:, None], tf.float32), corners], 1)]
-        return _carry("MaxRoiPool", {"pooled_shape": spec.output_size}, inputs)
+        return carry("MaxRoiPool", {"pooled_shape": spec.output_size}, inputs)
     attributes = {
         "mode": "avg",
         "output_height": spec.output_height,
@@ -140,10 +145,16 @@ def _node(spec: RoiSpec, planes: tf.Tensor, corners: tf.Tensor, images: tf.Tenso
         "sampling_ratio": max(spec.sampling_ratio, 0),
         "coordinate_transformation_mode": "half_pixel" if spec.aligned else "output_half_pixel",
     }
-    return _carry("RoiAlign", attributes, [planes, corners, images])
+    return carry("RoiAlign", attributes, [planes, corners, images])
 
 
-def _carry(op_type: str, attributes: dict[str, Any], inputs: Tensors) -> tf.Tensor:
-    """An ONNX node whose output has the dtype and the rank of its first input."""
-    token = json.dumps([op_type, attributes])
-    return tf.raw_ops.PyFunc(input=inputs, token=token, Tout=[inputs[0].dtype])[0]
+def carry(
+    op_type: str,
+    attributes: dict[str, Any],
+    inputs: Tensors,
+    dtype: tf.DType | None = None,
+    rank: int = 0,
+) -> tf.Tensor:
+    """An ONNX node, whose output has the dtype and the rank of its first input unless given."""
+    token = json.dumps([op_type, attributes, rank or inputs[0].shape.rank])
+    return tf.raw_ops.PyFunc(input=inputs, token=token, Tout=[dtype or inputs[0].dtype])[0]

@@ -1,18 +1,22 @@
-"""What a node computes: in stock ops, or for TensorFlow's crops also in this library's.
+"""What a node computes: in stock ops, or for TensorFlow's own ops also in this library's.
 
 Nodes are read from their protos alone, so that exporting needs no native library.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.python.call import RoiCall
-from tensorflow_roi_pooling.python.export import graphs, stock
+from tensorflow_roi_pooling.python.export import builtin_nms, graphs, stock, suppression
+from tensorflow_roi_pooling.python.export.errors import refuse_later_release
 from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS
+from tensorflow_roi_pooling.python.nms import native as native_nms
+from tensorflow_roi_pooling.python.nms import portable as portable_nms
 from tensorflow_roi_pooling.python.ops.raw import RAW_OPS, RawOp
 from tensorflow_roi_pooling.python.private import find_op_def
 
@@ -25,8 +29,10 @@ def _zero_out(x: tf.Tensor) -> tf.Tensor:
 _TEMPLATE_OPS = {"KitTimeTwo": lambda x: x + x, "KitZeroOut": _zero_out}
 """Each takes one tensor of type T, and gives `y`."""
 
-OWN_OPS = (*RAW_OPS, *_TEMPLATE_OPS)
-ALL_OPS = (*OWN_OPS, *stock.CROP_OPS)
+OWN_OPS = (*RAW_OPS, native_nms.OP, *_TEMPLATE_OPS)
+STOCK_OPS = (*stock.CROP_OPS, *suppression.STOCK_OPS)
+ALL_OPS = (*OWN_OPS, *stock.CROP_OPS, suppression.COMBINED)
+"""What every format replaces. Only TFLite's own suppression of one class differs from ours."""
 
 
 def describe(node: NodeDef) -> tuple[list[tf.DType], tuple[str, ...]]:
@@ -34,6 +40,8 @@ def describe(node: NodeDef) -> tuple[list[tf.DType], tuple[str, ...]]:
     attributes = graphs.attributes_of(node)
     if op := RAW_OPS.get(node.op):
         return [dtype for _, dtype in op.input_roles(attributes)], op.outputs
+    if node.op == native_nms.OP:
+        return list(native_nms.input_dtypes(attributes).values()), native_nms.OUTPUTS
     if node.op in _TEMPLATE_OPS:
         return [attributes["T"]], ("y",)
     names = tuple(arg.name for arg in find_op_def(node.op).output_arg)
@@ -42,17 +50,22 @@ def describe(node: NodeDef) -> tuple[list[tf.DType], tuple[str, ...]]:
 
 @dataclasses.dataclass(frozen=True)
 class Portable:
-    """Computes the nodes of `ALL_OPS` in stock ops, for one kind of runtime."""
+    """Computes the nodes of `OWN_OPS` and `STOCK_OPS` in stock ops, for one kind of runtime."""
 
     xla: bool
     assertions: bool
     """Without them bad boxes give NaN, as they do in XLA."""
+    keep: builtin_nms.Keep | None = None
+    """The runtime's own suppression, if it is to be used."""
     intercept: Callable[[NodeDef, RawOp, RoiCall], tf.Tensor | None] = lambda *_: None
     """May give a call's output in another way, or refuse the call with a ValueError."""
 
     def __call__(self, node: NodeDef, inputs: Tensors) -> Tensors:
         if node.op in _TEMPLATE_OPS:
             return [_TEMPLATE_OPS[node.op](*inputs)]
+        if node.op in suppression.OPS:
+            run = self.keep and functools.partial(builtin_nms.suppress, keep=self.keep)
+            return suppression.compute(node, inputs, run or portable_nms.suppress)
         if node.op in stock.CROP_OPS:
             return stock.like_stock(node, self._run(node, *stock.read_call(node, inputs)))
         return self._run(node, *_read_call(node, inputs))
@@ -69,7 +82,9 @@ class Portable:
 
 
 def natively(node: NodeDef, inputs: Tensors) -> Tensors:
-    """Computes a node of `stock.CROP_OPS` on the kernels."""
+    """Computes a node of `STOCK_OPS` on the kernels."""
+    if node.op in suppression.OPS:
+        return suppression.compute(node, inputs, native_nms.suppress)
     op, call = stock.read_call(node, inputs)
     return stock.like_stock(node, tf.nest.flatten(op.native(call)))
 
@@ -89,6 +104,5 @@ def _read_call(node: NodeDef, inputs: Tensors) -> tuple[RawOp, RoiCall]:
     for name, table in (("method", METHODS), ("box_format", BOX_FORMATS)):
         if getattr(call.spec, name) not in table:
             unknown.append(f"{name} {getattr(call.spec, name)}")
-    if unknown:
-        raise ValueError(f"its {unknown[0]} needs a later release of tensorflow_roi_pooling")
+    refuse_later_release(unknown)
     return op, call

@@ -50,15 +50,24 @@ def replace_ops(
     def function_for(node: NodeDef, body: GraphDef | FunctionDef) -> FunctionDef:
         """Equal calls share one."""
         try:
-            shapes = [graphs.input_shape(body, x) for x in node.input if not x.startswith("^")]
+            names = [name for name in node.input if not name.startswith("^")]
+            shapes = [graphs.input_shape(body, name) for name in names]
+            known = tuple(graphs.scalar_constant(body, name) for name in names)
             inputs = zip(shapes, replacements.describe(node)[0], strict=True)
             specs = tuple(tf.TensorSpec(shape, dtype) for shape, dtype in inputs)
             attributes = NodeDef(op=node.op, attr=node.attr).SerializeToString(deterministic=True)
-            if (attributes, specs) not in traced:
-                traced[attributes, specs] = _add_function(graph, lambda *x: compute(node, x), specs)
+
+            def with_constants(*given: tf.Tensor) -> Tensors:
+                pairs = zip(given, known, strict=True)
+                return compute(
+                    node, [x if c is None else tf.constant(c, x.dtype) for x, c in pairs]
+                )
+
+            if (key := (attributes, specs, known)) not in traced:
+                traced[key] = _add_function(graph, with_constants, specs)
         except (KeyError, TypeError, ValueError) as error:
             raise refusal(node, str(error)) from error
-        return traced[attributes, specs]
+        return traced[key]
 
     for body in (graph, *graph.library.function):
         nodes = [node for node in graphs.nodes_of(body) if node.op in ops]

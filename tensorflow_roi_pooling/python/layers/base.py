@@ -1,4 +1,4 @@
-"""What the RoI layers share: their keywords, their dtypes and their output shapes."""
+"""What the layers share: their keywords, their dtypes and their output shapes."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,11 +14,47 @@ from tensorflow_roi_pooling.python.methods import METHODS
 from tensorflow_roi_pooling.python.ops import arguments, precision, pyramid, scaling, tensors
 
 # The arguments of a function that go to its layer's call, or that every Keras layer has.
-_NOT_STORED = ("features", "image", "boxes", *PER_BOX_FIELDS, "name", "dtype")
+_NOT_STORED = ("features", "image", "boxes", "scores", "classes", *PER_BOX_FIELDS, "name", "dtype")
+
+register = keras.saving.register_keras_serializable("tensorflow_roi_pooling")
 
 
-class RoILayer(keras.layers.Layer):
-    """Calls one function with stored keywords, each of which is also an attribute.
+class FunctionLayer(keras.layers.Layer):
+    """Calls one function with stored keywords, each of which is also an attribute."""
+
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(self, *, name: str | None = None, **kwargs: Any) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise RuntimeError(
+                f"{type(self).__name__} needs Keras's 'tensorflow' backend, got "
+                f"{keras.backend.backend()!r}. Set KERAS_BACKEND=tensorflow before importing Keras."
+            )
+        method = type(self)._function.__name__
+        keywords = {
+            keyword: _for_config(method, keyword, kwargs.pop(keyword, parameter.default))
+            for keyword, parameter in inspect.signature(type(self)._function).parameters.items()
+            if keyword not in _NOT_STORED
+        }
+        super().__init__(name=name or _unique_name(method), **kwargs)
+        self.autocast = False  # Keras would narrow the boxes along with the other inputs.
+        private.allow_lists_as_arguments(self)  # Boxes may be nested lists.
+        self._keyword_names = tuple(keywords)
+        for keyword, value in keywords.items():
+            setattr(self, keyword, value)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        return symbolic.infer_outputs(self.call, args, kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self._keywords()}
+
+    def _keywords(self) -> dict[str, Any]:
+        return {keyword: getattr(self, keyword) for keyword in self._keyword_names}
+
+
+class RoILayer(FunctionLayer):
+    """The layer of an RoI function.
 
     Args:
         output_size: An int, or one for each axis.
@@ -26,33 +62,16 @@ class RoILayer(keras.layers.Layer):
             `keras.config.image_data_format()`. Also those of every layer, such as `name`.
     """
 
-    _function: ClassVar[Callable[..., Any]]
-
-    def __init__(self, output_size: Any, *, name: str | None = None, **kwargs: Any) -> None:
-        if keras.backend.backend() != "tensorflow":
-            raise RuntimeError(
-                f"{type(self).__name__} needs Keras's 'tensorflow' backend, got "
-                f"{keras.backend.backend()!r}. Set KERAS_BACKEND=tensorflow before importing Keras."
-            )
+    def __init__(self, output_size: Any, **kwargs: Any) -> None:
         kind = METHODS[method := type(self)._function.__name__]
         if kwargs.get("data_format") is None:
             kwargs["data_format"] = keras.config.image_data_format()
         size = tensors.to_plain(method, kind.size_name, output_size)
         kwargs[kind.size_name] = (size,) * kind.axes if isinstance(size, int) else size
-        keywords = {
-            keyword: _for_config(method, keyword, kwargs.pop(keyword, parameter.default))
-            for keyword, parameter in inspect.signature(type(self)._function).parameters.items()
-            if keyword not in _NOT_STORED
-        }
         # Files from before release 0.3 lack this key, and may feed their layers 16-bit geometry.
         takes_16_bits = kwargs.pop("takes_16_bits", private.keras_is_loading())
-        super().__init__(name=name or _unique_name(method), **kwargs)
-        self.autocast = False  # Keras would narrow the boxes along with the features.
-        private.allow_lists_as_arguments(self)  # Boxes may be nested lists.
-
-        self._keyword_names, self._takes_16_bits = tuple(keywords), takes_16_bits
-        for keyword, value in keywords.items():
-            setattr(self, keyword, value)
+        super().__init__(**kwargs)
+        self._takes_16_bits, keywords = takes_16_bits, self._keywords()
         keywords.pop("image_size", None)
         if "strides" in keywords:
             keywords["strides"] = pyramid.list_strides(method, keywords["strides"])
@@ -70,9 +89,6 @@ class RoILayer(keras.layers.Layer):
         overrides = {"box_indices": box_indices, "box_mask": box_mask}
         return self._extract(features, boxes, **overrides, spatial_scale=spatial_scale)
 
-    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
-        return symbolic.infer_outputs(self.call, args, kwargs)
-
     def compute_output_shape(
         self, features_shape: Any, boxes_shape: Any, box_indices_shape: Any = None
     ) -> Any:
@@ -87,10 +103,7 @@ class RoILayer(keras.layers.Layer):
         return tf.nest.map_structure(lambda output: output.shape, outputs)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._keywords(), "takes_16_bits": self._takes_16_bits}
-
-    def _keywords(self) -> dict[str, Any]:
-        return {keyword: getattr(self, keyword) for keyword in self._keyword_names}
+        return {**super().get_config(), "takes_16_bits": self._takes_16_bits}
 
     def _extract(self, features: Any, boxes: Any, **overrides: Any) -> Any:
         if "dtype" not in overrides:

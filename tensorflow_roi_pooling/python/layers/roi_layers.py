@@ -6,57 +6,53 @@ keyword a default.
 
 from typing import Any
 
-import keras
-
-from tensorflow_roi_pooling.python.layers.base import RoILayer
+from tensorflow_roi_pooling.python.layers.base import RoILayer, register
 from tensorflow_roi_pooling.python.ops import api
 
-_register = keras.saving.register_keras_serializable("tensorflow_roi_pooling")
 
-
-@_register
+@register
 class RoIPooling(RoILayer):
     """`roi_pooling` as a layer: `RoIPooling(7, spatial_scale=1 / 16)(features, boxes)`."""
 
     _function = api.roi_pooling
 
 
-@_register
+@register
 class RoIAlign(RoILayer):
     """`roi_align` as a layer: `RoIAlign(7, spatial_scale=1 / 16)(features, boxes)`."""
 
     _function = api.roi_align
 
 
-@_register
+@register
 class RoIAlign3D(RoILayer):
     """`roi_align_3d` as a layer: `RoIAlign3D(7, spatial_scale=(1, 0.25, 0.25))(volumes, boxes)`."""
 
     _function = api.roi_align_3d
 
 
-@_register
+@register
 class PreciseRoIPooling(RoILayer):
     """`precise_roi_pooling` as a layer: `PreciseRoIPooling(7)(features, boxes)`."""
 
     _function = api.precise_roi_pooling
 
 
-@_register
+@register
 class RoIAlignRotated(RoILayer):
     """`roi_align_rotated` as a layer: `RoIAlignRotated(7)(features, boxes)`."""
 
     _function = api.roi_align_rotated
 
 
-@_register
+@register
 class PSRoIPooling(RoILayer):
     """`ps_roi_pooling` as a layer: `PSRoIPooling(7, spatial_scale=1 / 16)(features, boxes)`."""
 
     _function = api.ps_roi_pooling
 
 
-@_register
+@register
 class PSRoIAlign(RoILayer):
     """`ps_roi_align` as a layer: `PSRoIAlign(7, spatial_scale=1 / 16)(features, boxes)`."""
 
@@ -78,28 +74,28 @@ class _PyramidLayer(RoILayer):
         return self._extract(features, boxes, **overrides, image_size=image_size)
 
 
-@_register
+@register
 class MultilevelRoIAlign(_PyramidLayer):
     """`multilevel_roi_align` as a layer: `MultilevelRoIAlign(7, strides=[4, 8])(maps, boxes)`."""
 
     _function = api.multilevel_roi_align
 
 
-@_register
+@register
 class MultilevelRoIPooling(_PyramidLayer):
     """`multilevel_roi_pooling` as a layer, which is called as `MultilevelRoIAlign` is."""
 
     _function = api.multilevel_roi_pooling
 
 
-@_register
+@register
 class MultilevelRoIAlignRotated(_PyramidLayer):
     """`multilevel_roi_align_rotated` as a layer, which is called as `MultilevelRoIAlign` is."""
 
     _function = api.multilevel_roi_align_rotated
 
 
-@_register
+@register
 class CropAndResize(RoILayer):
     """`crop_and_resize` as a layer: `CropAndResize((24, 24))(image, boxes, box_indices)`.
 
@@ -123,7 +119,7 @@ class CropAndResize(RoILayer):
         return super().compute_output_shape(image_shape, boxes_shape, box_indices_shape)
 
 
-@_register
+@register
 class CropAndResize3D(CropAndResize):
     """`crop_and_resize_3d` as a layer: `CropAndResize3D(24)(volumes, boxes, box_indices)`."""
 

@@ -17,6 +17,7 @@ from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS, Grid, co
 from tensorflow_roi_pooling.python.ops import tensors
 from tensorflow_roi_pooling.python.spec import OPTIONS, RoiSpec
 
+IMPLEMENTATIONS = ("auto", "native", "portable")
 _IS_CHANNELS_FIRST = {"channels_last": False, "NHWC": False, "channels_first": True, "NCHW": True}
 _VOLUME_IS_CHANNELS_FIRST = _IS_CHANNELS_FIRST | {"NDHWC": False, "NCDHW": True}
 _LOWEST = {
@@ -113,10 +114,11 @@ def _check_hashable(method: str, names: tuple[str, ...], *values: Any) -> Settin
     dtype = _check_dtype(method, options.pop("dtype")) if "dtype" in options else None
     channels_first = is_channels_first(method, options.pop("data_format", "channels_last"))
     implementation = options.pop("implementation", "auto")
-    check_choice(method, "implementation", implementation, ("auto", "native", "portable"))
+    check_choice(method, "implementation", implementation, IMPLEMENTATIONS)
     validate = check_flag(method, "validate_boxes", options.pop("validate_boxes", False))
     return_argmax = check_flag(method, "return_argmax", options.pop("return_argmax", False))
     spec = _check_spec(method, sizes, options)
+    variant = spec.output_size if spec.kind.grid is Grid.POINTS else spec.scales
     return Settings(
         spec,
         channels_first,
@@ -125,13 +127,13 @@ def _check_hashable(method: str, names: tuple[str, ...], *values: Any) -> Settin
         return_argmax,
         dtype,
         is_one_op=not (channels_first or implementation == "portable" or spec.needs_image_size),
-        is_one_of_many=_is_one_of_many(spec),
+        is_one_of_many=is_one_of_many(method, variant),
     )
 
 
-def _is_one_of_many(spec: RoiSpec) -> bool:
-    variant = spec.output_size if spec.kind.grid is Grid.POINTS else spec.scales
-    if len(known := _VARIANTS[spec.method]) < _MOST_VARIANTS:
+def is_one_of_many(method: str, variant: Any) -> bool:
+    """Whether `variant` came after `_MOST_VARIANTS` other values of the method's attribute."""
+    if len(known := _VARIANTS[method]) < _MOST_VARIANTS:
         known.add(variant)
     return variant not in known
 

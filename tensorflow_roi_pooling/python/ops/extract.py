@@ -48,7 +48,7 @@ def extract(method: str, keywords: dict[str, Any]) -> Any:
         return _with_dtype(results, settings)
 
     is_native = runtime.use_native(method, settings.implementation)
-    with _name_scope(method, name) as scope:
+    with name_scope(method, name) as scope:
         call, row_splits = _checked(call, settings)
         call = scaling.apply(call, settings.spatial_scale, image_size)
         if is_native:
@@ -71,7 +71,7 @@ def choose_levels(
     method = "multilevel_roi_align_rotated" if is_rotated else "multilevel_roi_align"
     rule["strides"] = pyramid.list_strides(method, rule["strides"])
     spec = arguments.check(method, 1, rule).spec
-    with _name_scope(method, name) as scope:
+    with name_scope(method, name) as scope:
         call, row_splits = inputs.convert_boxes(RoiCall(spec, [], boxes, box_indices, box_mask))
         checks = Checks(method, at_run_time=True)
         rules.check_boxes(checks, call, None)
@@ -91,7 +91,7 @@ def _checked(call: RoiCall, settings: arguments.Settings) -> tuple[RoiCall, tf.T
     return call, row_splits
 
 
-def _name_scope(method: str, name: Any) -> tf.name_scope:
+def name_scope(method: str, name: Any) -> tf.name_scope:
     if name is not None and not isinstance(name, str):
         raise TypeError(f"{method}: name must be a string, got {name!r}")
     return tf.name_scope(method if name is None else name)

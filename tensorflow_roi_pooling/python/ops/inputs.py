@@ -132,7 +132,7 @@ def _mask_padding(
     return tf.logical_and(checks.after(mask), is_labelled)
 
 
-def _to_coordinates(method: str, boxes: Any) -> tf.Tensor:
+def to_coordinates(method: str, boxes: Any) -> tf.Tensor:
     tensor = to_tensor(method, "boxes", boxes, tf.float32)
     if tensor.dtype is tf.float32:
         return tensor
@@ -144,7 +144,7 @@ def _to_coordinates(method: str, boxes: Any) -> tf.Tensor:
 
 def _from_dense(spec: RoiSpec, boxes: Any, has_indices: bool) -> tf.Tensor:
     """An array made of empty lists lacks the axes inside them, which this puts back."""
-    tensor, columns = _to_coordinates(spec.method, boxes), spec.kind.columns
+    tensor, columns = to_coordinates(spec.method, boxes), spec.kind.columns
     match dims(tensor):
         case (0,) | (0, 0):
             return tf.reshape(tensor, [0, columns if has_indices else columns + 1])
@@ -165,7 +165,7 @@ def _from_list(checks: Checks, spec: RoiSpec, boxes: Sequence[Any]) -> _DenseBox
     columns = spec.kind.columns
     groups, lengths = [], []
     for image, item in enumerate(boxes):
-        group = _to_coordinates(spec.method, item)
+        group = to_coordinates(spec.method, item)
         if dims(group) in ((0,), (0, 0)):
             group = tf.reshape(group, [0, columns])
         groups.append(with_layout(spec.method, f"boxes[{image}]", group, ("num_boxes", columns)))
@@ -178,7 +178,7 @@ def _from_ragged(checks: Checks, spec: RoiSpec, boxes: tf.RaggedTensor) -> _Dens
     columns = spec.kind.columns
     expected = f"ragged boxes must have shape [batch, None, {columns}], got "
     got = describe(boxes.shape) if boxes.shape.rank else None
-    values = _to_coordinates(spec.method, boxes.flat_values)
+    values = to_coordinates(spec.method, boxes.flat_values)
     if boxes.shape.rank == 2:  # As tf.ragged.constant([[], []]) is, which holds no boxes.
         checks.require(same(checks.shape(values)[0], 0), expected, got)
         values = tf.reshape(checks.after(values), [0, columns])

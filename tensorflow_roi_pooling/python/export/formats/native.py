@@ -1,10 +1,10 @@
-"""A SavedModel whose stock crops run on this library's kernels."""
+"""A SavedModel whose stock crops and suppressions run on this library's kernels."""
 
 import dataclasses
 from collections.abc import Collection
 from pathlib import Path
 
-from tensorflow_roi_pooling.python.export import replacements, rewrite, stock
+from tensorflow_roi_pooling.python.export import replacements, rewrite
 from tensorflow_roi_pooling.python.export.errors import ExportError
 from tensorflow_roi_pooling.python.export.formats import Format, Say
 from tensorflow_roi_pooling.python.export.saved_model import Model
@@ -22,5 +22,5 @@ class Native(Format):
 
     def write(self, model: Model, target: Path, say: Say) -> None:
         for meta in model.proto.meta_graphs:
-            rewrite.replace_ops(meta, stock.CROP_OPS, replacements.natively)
+            rewrite.replace_ops(meta, replacements.STOCK_OPS, replacements.natively)
         model.write(target)

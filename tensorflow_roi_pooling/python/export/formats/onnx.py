@@ -6,7 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.export import freezing, onnx_nodes, replacements, rewrite
+from tensorflow_roi_pooling.python.export import (
+    builtin_nms,
+    freezing,
+    onnx_nodes,
+    replacements,
+    rewrite,
+)
 from tensorflow_roi_pooling.python.export.errors import blaming
 from tensorflow_roi_pooling.python.export.formats import Format, Say
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
@@ -34,7 +40,7 @@ class Onnx(Format):
         ):
             import onnx
             import tf2onnx  # noqa: F401
-        path = replacements.Portable(xla=False, assertions=False)
+        path = replacements.Portable(xla=False, assertions=False, keep=builtin_nms.in_onnx)
         if self.roi_nodes:
             path = dataclasses.replace(path, intercept=onnx_nodes.extract)
         rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
@@ -85,7 +91,7 @@ def _convert(model: Model, frozen: freezing.Frozen) -> Any:
         tf.graph_util.import_graph_def(frozen.graph, name="")
         for op in graph.get_operations():
             if op.type == onnx_nodes.CARRIER_OP:
-                op.outputs[0].set_shape([None] * op.inputs[0].shape.rank)
+                onnx_nodes.restore_rank(op)
         converted = tfonnx.process_tf_graph(
             graph,
             opset=OPSET,

@@ -7,7 +7,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
-from tensorflow_roi_pooling.python.export import graphs, replacements, rewrite
+from tensorflow_roi_pooling.python.export import builtin_nms, graphs, replacements, rewrite
 from tensorflow_roi_pooling.python.export.errors import refusal
 from tensorflow_roi_pooling.python.export.formats import Format, Say
 from tensorflow_roi_pooling.python.export.saved_model import Model
@@ -22,8 +22,9 @@ class SavedModel(Format):
 
     def write(self, model: Model, target: Path, say: Say) -> None:
         ops = replacements.ALL_OPS if self.xla else replacements.OWN_OPS
+        keep = None if self.xla else builtin_nms.in_tensorflow
         for meta in model.proto.meta_graphs:
-            rewrite.replace_ops(meta, ops, replacements.Portable(self.xla, assertions=True))
+            rewrite.replace_ops(meta, ops, replacements.Portable(self.xla, True, keep))
             for node in graphs.all_nodes(meta.graph_def):
                 if node.op == "PreventGradient" and GUARD in node.name:
                     node.op = "Snapshot"  # It has no gradient either, and TensorFlow.js knows it.

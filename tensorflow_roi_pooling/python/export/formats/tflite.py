@@ -11,19 +11,16 @@ from tensorflow.compat.v1 import MetaGraphDef, NodeDef
 
 from tensorflow_roi_pooling.python import portable
 from tensorflow_roi_pooling.python.call import RoiCall
-from tensorflow_roi_pooling.python.export import graphs, replacements, rewrite
+from tensorflow_roi_pooling.python.export import builtin_nms, graphs, replacements, rewrite
 from tensorflow_roi_pooling.python.export.errors import blaming, refusal
 from tensorflow_roi_pooling.python.export.formats import Format, Say
-from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
 from tensorflow_roi_pooling.python.ops.raw import RawOp
 from tensorflow_roi_pooling.python.portable.extraction import BAD_BOX_VALUE
-from tensorflow_roi_pooling.python.private import find_op_def
 
 _LITERT = "ai_edge_litert"
-_SUPPRESSIONS = ("NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5")
 _LOOPS = ("While", "StatelessWhile", "LoopCond")
-_NO_LOOPS = "TFLite cannot quantise a model that has a loop"
+_NO_LOOPS = "int8 cannot tell boxes from features in a model that has a loop"
 _MISSING_OP = r"'tf\.(\w+)' op is neither a custom op nor a flex op"
 
 
@@ -39,7 +36,7 @@ class TFLite(Format):
         # The model's other functions need not suit the converter.
         needed = model.needed_nodes()
         for node in needed:
-            if node.op in replacements.OWN_OPS and tf.float64 in replacements.describe(node)[0]:
+            if node.op in replacements.OWN_OPS and _is_float64(node):
                 raise refusal(node, "TFLite has no float64 arithmetic")
             if node.op in _LOOPS and self.int8:
                 raise refusal(
@@ -53,9 +50,10 @@ class TFLite(Format):
                 remedy = portable.loop_remedy(call)
                 raise ValueError(f"{_NO_LOOPS}, and this call needs one. {remedy}")
 
-        path = replacements.Portable(xla=False, assertions=False, intercept=refuse_a_loop)
-        rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
-        rewrite.replace_ops(model.meta, _SUPPRESSIONS, _suppress_and_trim)
+        path = replacements.Portable(
+            xla=False, assertions=False, keep=builtin_nms.in_tflite, intercept=refuse_a_loop
+        )
+        rewrite.replace_ops(model.meta, (*replacements.OWN_OPS, *replacements.STOCK_OPS), path)
         rewrite.replace_ops(model.meta, ["UpperBound"], replacements.upper_bound)
         if self.int8:
             _treat_bad_boxes_as_padding(model.meta)
@@ -85,18 +83,9 @@ class TFLite(Format):
         return {name: functools.partial(run, runner_of(name)) for name in model.signatures}
 
 
-def _suppress_and_trim(node: NodeDef, inputs: Tensors) -> Tensors:
-    """TFLite's suppressions always pad their results, and its converter leaves the padding on."""
-    names = [arg.name for arg in find_op_def(node.op).input_arg]
-    op = (
-        tf.raw_ops.NonMaxSuppressionV5
-        if "soft_nms_sigma" in names
-        else tf.raw_ops.NonMaxSuppressionV4
-    )
-    *results, count = op(**dict(zip(names, inputs, strict=True)), pad_to_max_output_size=True)
-    if not graphs.attributes_of(node).get("pad_to_max_output_size"):
-        results = [result[:count] for result in results]
-    return [*results, count][: len(replacements.describe(node)[1])]
+def _is_float64(node: NodeDef) -> bool:
+    """A suppression's threshold is float64 too, but is only cast."""
+    return any(value is tf.float64 for value in graphs.attributes_of(node).values())
 
 
 def _treat_bad_boxes_as_padding(meta: MetaGraphDef) -> None:
