@@ -19,8 +19,8 @@ _CORE_FLAGS = ("-ffp-contract=off",)
 _NVCC_FLAGS = ("-fmad=false", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets")
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wall")
 
-# Templates are instantiated once, and a reinstalled TensorFlow's new dates do not count. Without -c,
-# conda's clang would also try to link, for the linker's options in its configuration.
+# Templates are instantiated once, and a reinstalled TensorFlow's new dates do not count. Without
+# -c, conda's clang would also try to link, for the linker's options in its configuration.
 _CLANG_PRECOMPILE_FLAGS = ("-c", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp")
 
 # XLA's headers in 2.19 include two of LLVM's, which its wheel lacks.
@@ -93,14 +93,14 @@ class Toolchain:
         includes: Sequence[Path],
         *,
         cuda: bool,
-        prelude: Path,
+        prelude: Path | None = None,
     ) -> list[str]:
-        """`prelude` is included first, precompiled if a .gch file lies beside it."""
+        """A `prelude` is included first, precompiled if a .gch file lies beside it."""
         return [
             *self.cxx.command,
             *self._binding_flags(tensorflow, includes),
             *_project_flags(package, cuda=cuda),
-            *("-Winvalid-pch", "-include", str(prelude)),
+            *(("-Winvalid-pch", "-include", str(prelude)) if prelude else ()),
             *("-c", str(source)),
         ]
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 import tensorflow_roi_pooling as roi
 from tensorflow_op_kit.abi import TensorFlowBuild
 from tensorflow_op_kit.compilers import find_cxx
+from tensorflow_op_kit.headers import included_by
 from tensorflow_op_kit.package import OpPackage
 from tensorflow_op_kit.toolchain import Toolchain
 
@@ -37,7 +38,10 @@ def build(program: Path) -> None:
     """Links the libraries of the installed TensorFlow, which the op library was built for."""
     tensorflow, toolchain = TensorFlowBuild.running(), Toolchain(find_cxx())
     compiled = program.with_suffix(".o")
-    run([*toolchain.compile_binding(PACKAGE, SOURCE, tensorflow, cuda=False), "-o", str(compiled)])
+    folders = tensorflow.headers.search_path(included_by(SOURCE))
+    includes = [tensorflow.include_directory / folder for folder in folders]
+    command = toolchain.compile_binding(PACKAGE, SOURCE, tensorflow, includes, cuda=False)
+    run([*command, "-o", str(compiled)])
     libraries = ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"]
     search = [f"-L{tensorflow.directory}", f"-Wl,-rpath,{tensorflow.directory}"]
     run([*toolchain.cxx.command, str(compiled), *search, *libraries, "-o", str(program)])
