@@ -49,7 +49,13 @@ class _Floats(ctypes.Structure):
     _fields_ = (("size", c_int32), ("values", c_float * limits.MAX_MAPS))
 
 
-_C_TYPES = {str: c_int32, int: c_int32, bool: c_uint8, float: c_float, tuple[float, ...]: _Floats}
+_C_TYPES: dict[Any, Any] = {
+    str: c_int32,
+    int: c_int32,
+    bool: c_uint8,
+    float: c_float,
+    tuple[float, ...]: _Floats,
+}
 
 
 class Options(ctypes.Structure):

@@ -151,7 +151,7 @@ def _table(name: str, rows: Mapping[str, Any], derived: Mapping[str, type]) -> I
 
 def render() -> str:
     """The header's text."""
-    enums = [*vars(methods).values(), limits.Real]
+    enums: list[Any] = [kind for kind in vars(methods).values() if isinstance(kind, enum.EnumMeta)]
     lines = {
         "limits": [
             f"#define TF_ROI_{name} {value}"
@@ -167,8 +167,7 @@ def render() -> str:
         "enums": [
             f"enum class {kind.__name__} : uint8_t "
             f"{{ {', '.join(_constant(each.name) for each in kind)} }};"
-            for kind in enums
-            if isinstance(kind, enum.EnumMeta)
+            for kind in (*enums, limits.Real)
         ],
         "bits": [
             f"inline constexpr uint64_t {_constant(name)} = uint64_t{{1}} << {position};"

@@ -26,7 +26,7 @@ def our_kernels(work: Workload, boxes: Floats, scores: Floats, device: str) -> C
     cuda.start()
     call = Suppression(boxes[:, :, None], scores, work.keeps, on_gpu=True, **work.options)
 
-    def kept(_: None) -> list[Any]:
+    def kept(_: Any) -> list[Any]:
         *_, values, _, counts = call.results()
         return [row[:count] for row, count in zip(values, counts, strict=True)]
 

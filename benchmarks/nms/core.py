@@ -68,11 +68,11 @@ class Suppression:
         rows = (len(scores), max_output_size)
         kinds = [(rows, np.int32)] * 2 + [(rows, scores.dtype), ((*rows, 4), np.float32)]
         # A value that shows if it is left unwritten.
-        self._results = [
+        self._results: list[Any] = [
             np.full(shape, 77, dtype) for shape, dtype in (*kinds, (rows[0], np.int32))
         ]
         place: Any = cuda.Buffer.of if on_gpu else _HostBuffer
-        arrays = [np.ascontiguousarray(boxes), np.ascontiguousarray(scores)]
+        arrays: list[Any] = [np.ascontiguousarray(boxes), np.ascontiguousarray(scores)]
         arrays += [*map(inputs.get, _INPUTS), *self._results]
         self._buffers = [None if values is None else place(values) for values in arrays]
         addresses = [buffer and buffer.address for buffer in self._buffers]
