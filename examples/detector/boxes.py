@@ -42,24 +42,6 @@ def pick(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     return tf.gather(values, indices, axis=1, batch_dims=1)
 
 
-def suppress(
-    boxes: tf.Tensor, logits: tf.Tensor, *, candidates: int, keep: int, max_overlap: float
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Non-maximum suppression in one matrix step, which XLA and every exporter can handle.
-
-    Of the best `candidates` boxes, one that overlaps a better one becomes IMPOSSIBLE. Returns the
-    best `keep` logits and their indices. Probabilities would crowd together near 1, where rounding
-    would decide their order.
-    """
-    logits, order = tf.math.top_k(logits, candidates)
-    boxes = pick(boxes, order)
-    rank = tf.range(candidates)
-    is_better = tf.cast(rank[None, :] < rank[:, None], tf.float32)
-    worst_overlap = tf.reduce_max(overlaps(boxes, boxes) * is_better, axis=2)
-    logits, kept = tf.math.top_k(tf.where(worst_overlap <= max_overlap, logits, IMPOSSIBLE), keep)
-    return logits, pick(order, kept)
-
-
 def _area(low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     size = tf.maximum(high - low, 0.0)
     return size[..., 0] * size[..., 1]

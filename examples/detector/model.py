@@ -1,5 +1,6 @@
 """The detector: backbone, feature pyramid, proposals and RoI head."""
 
+import math
 from collections.abc import Callable
 
 import keras
@@ -109,10 +110,8 @@ class Detector(keras.Model):
         cells = tf.concat([tf.reshape(x, [-1, x.shape[1] * x.shape[2], 5]) for x in per_level], 1)
         logits, deltas = cells[..., 0] - 4.0, cells[..., 1:]  # Few cells hold a digit.
         boxes = box_ops.decode(deltas, ANCHORS)
-        _, best = box_ops.suppress(
-            boxes, logits, candidates=96, keep=NUM_PROPOSALS, max_overlap=0.7
-        )
-        return logits, deltas, tf.stop_gradient(box_ops.pick(boxes, best))
+        best = roi.nms(boxes, logits, NUM_PROPOSALS, iou_threshold=0.7)
+        return logits, deltas, tf.stop_gradient(best.boxes)
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Returns boxes, scores and labels, best first, padded with 0, 0 and NO_DIGIT."""
@@ -121,15 +120,14 @@ class Detector(keras.Model):
         logits, deltas = self.roi_head(self.extract(maps, proposals))
         boxes = box_ops.decode(deltas, proposals)
         labels, log_odds = best_digit(logits)
-        log_odds, best = box_ops.suppress(
-            boxes, log_odds, candidates=NUM_PROPOSALS, keep=MAX_DETECTIONS, max_overlap=0.3
-        )
-        scores = tf.sigmoid(log_odds)
-        found = scores >= MIN_SCORE
+        # Probabilities would crowd together near 1, where rounding would decide their order.
+        least = math.log(MIN_SCORE / (1 - MIN_SCORE))
+        best = roi.nms(boxes, log_odds, MAX_DETECTIONS, iou_threshold=0.3, score_threshold=least)
+        found = best.indices >= 0
         return {
-            "boxes": tf.where(found[..., None], box_ops.pick(boxes, best), 0.0),
-            "scores": tf.where(found, scores, 0.0),
-            "labels": tf.where(found, box_ops.pick(labels, best), NO_DIGIT),
+            "boxes": best.boxes,
+            "scores": tf.where(found, tf.sigmoid(best.scores), 0.0),
+            "labels": tf.where(found, box_ops.pick(labels, tf.maximum(best.indices, 0)), NO_DIGIT),
         }
 
     def train_step(self, batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> dict[str, tf.Tensor]:

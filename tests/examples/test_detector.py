@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from examples.detector import boxes as box_ops
 from examples.detector import deploy, model, report, scenes, stock, train
 from tests.keras.processes import ROOT, finish, start_python
 
@@ -30,13 +29,6 @@ def test_average_precision_of_right_shifted_and_misnamed_boxes():
     assert report.average_precision(truth, shifted) == pytest.approx((0.3, 1))
     misnamed = {**right, "labels": np.where(truth.labels < 0, -1, (truth.labels + 1) % 10)}
     assert report.average_precision(truth, misnamed) == (0, 0)
-
-
-def test_suppression_keeps_the_better_of_two_overlapping_boxes():
-    boxes = tf.constant([[[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]]])
-    logits, kept = box_ops.suppress(boxes, [[2.0, 3, -1]], candidates=3, keep=3, max_overlap=0.5)
-    assert logits.numpy().tolist() == [[3, -1, box_ops.IMPOSSIBLE]]
-    assert kept.numpy().tolist() == [[1, 2, 0]]
 
 
 def test_a_score_is_the_softmax_probability_of_the_best_digit():
