@@ -138,7 +138,7 @@ class TensorFlowBuild:
         needed = (
             ("xla/ffi/api/ffi.h", "mlir/IR/Builders.h")
             if self.has_typed_xla
-            else ("xla/service/custom_call_status_internal.h", "highwayhash/highwayhash.h")
+            else ("xla/service/custom_call_status_internal.h", "highwayhash/sip_hash.h")
         )
         return all(map(self.headers.folder_of, needed))
 

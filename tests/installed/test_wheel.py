@@ -16,12 +16,14 @@ import tensorflow_time_two
 import tensorflow_zero_out
 from tensorflow_op_kit import commands
 from tensorflow_op_kit.abi import TensorFlowBuild
+from tensorflow_op_kit.builder import XLA_SYMBOL
 from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.self_test import SELF_TEST
 from tests.ops import scenes
 from tests.support import conformance
 from tests.support.running import ROOT, run, staged, with_gradient
 
+# So whatever passes has run the native kernels.
 pytestmark = pytest.mark.filterwarnings("error::tensorflow_op_kit.FallbackWarning")
 
 
@@ -33,6 +35,8 @@ pytestmark = pytest.mark.filterwarnings("error::tensorflow_op_kit.FallbackWarnin
 def test_the_binding_is_bundled_and_nothing_was_compiled(device, library):
     assert (library.failure, library.binding, library.xla) == (None, "bundled", True)
     assert library.cuda is None if platform.machine() == "aarch64" else library.cuda[:3] == "12."
+    for path in library.package.lib_directory.glob(library.package.binding_name("*")):
+        assert XLA_SYMBOL.encode() in path.read_bytes(), path  # Those of untested releases too.
     assert not Path(library.path).is_relative_to(ROOT)
     assert not Path(os.environ["TF_OP_KIT_CACHE_DIR"]).exists()
 
@@ -42,14 +46,14 @@ def test_the_binding_is_bundled_and_nothing_was_compiled(device, library):
 @pytest.mark.parametrize("channels", [3, 37])
 def test_against_the_oracle(device, variant, dtype, channels):
     scene = scenes.make(variant, dtype, channels=channels)
-    scene.check(*scene.run(device, implementation="native"))
+    scene.check(*scene.run(device))
 
 
 @scenes.every_method
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_against_the_oracle_under_xla(device, variant, dtype):
     scene = scenes.make(variant, dtype, channels=37)
-    scene.check(*scene.run(device, "xla", implementation="native"))
+    scene.check(*scene.run(device, "xla"))
 
 
 def test_a_saved_graph_compiles_to_the_native_kernels(device, tmp_path):

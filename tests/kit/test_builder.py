@@ -132,7 +132,7 @@ def test_an_output_directory_loses_the_bindings_of_earlier_builds(project):
 def test_only_derived_xla_code_is_built_for_the_older_interface(project, header, has_xla):
     for name in (
         "xla/service/custom_call_status_internal.h",
-        "external/hh/highwayhash/highwayhash.h",
+        "external/hh/highwayhash/sip_hash.h",
     ):
         stand_ins.write(project.tensorflow.include_directory / name, "")
     source = f'#include "tensorflow_op_kit/cc/{header}"\n'
