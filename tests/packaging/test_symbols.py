@@ -46,7 +46,7 @@ def declared_in(headers):
 
 def test_a_core_exports_its_interface_and_needs_only_the_system(package):
     core = package.directory / "cc/core"
-    interface = declared_in(core.glob("*.h"))
+    interface = declared_in(path for path in core.rglob("*.h") if path.parent != core / "cuda")
     defined, needed, search = dynamic_section(package.core_path)
     assert interface
     for_cuda = {"tf_op_kit_cuda_launch_count", "tf_op_kit_serves_gpu"}
