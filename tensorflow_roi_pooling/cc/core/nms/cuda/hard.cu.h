@@ -43,8 +43,9 @@ class HardSuppression {
     Rounds<Score> rounds(job_, workspace, memory_.entries);
     int32_t sifted =
         0;  // No candidate left is removed by the first so many kept.
+    float wanted = kThreads;
     TF_ROI_NO_UNROLL
-    for (int32_t credit = 0; kept_ < limit_ && !rounds.empty();
+    for (int32_t credit = 0; kept_ < limit_ && rounds.remaining() > 0;
          credit += kTestsPerPass) {
       if (sifted < kept_ && kept_ - sifted <= credit) {
         ForEachTile(sifted, [&](Range tile) {
@@ -53,14 +54,19 @@ class HardSuppression {
         rounds.Survey();
         sifted = kept_;
         credit = 0;
-        if (rounds.empty()) break;
+        if (rounds.remaining() == 0) break;
       }
-      Contender own = Read(rounds.Next());
+      const float remaining = rounds.remaining(), kept_before = kept_;
+      Contender own = Read(rounds.Next(wanted));
       // A class's count needs all the kept boxes.
       ForEachTile(is_capped() ? 0 : sifted,
                   [&](Range tile) { Test(tile, own); });
       const int32_t survivors = CloseRanks(own);
       TakeTurns(own, CeilDiv(survivors, kWarp));
+      // Enough for the rest at this round's rate, with some to spare.
+      const float rate = Max(kept_ - kept_before, 1.0f) /
+                         Max(remaining - rounds.remaining(), 1.0f);
+      wanted = 1.25f * (limit_ - kept_) / rate + 2 * kWarp;
     }
     Finish(job_, image_, kept_);
   }

@@ -26,7 +26,7 @@ class Rounds {
     Survey();
   }
 
-  TF_ROI_DEVICE bool empty() const { return remaining_ == 0; }
+  TF_ROI_DEVICE uint32_t remaining() const { return remaining_; }
 
   // Drops each remaining candidate for which keeps(candidate) is false. Survey
   // must follow.
@@ -49,14 +49,16 @@ class Rounds {
     remaining_ = ReadCount();
   }
 
-  // Returns this thread's candidate in the next round, best first, or None.
-  TF_ROI_DEVICE Entry Next() {
+  // Returns this thread's candidate in the next round, best first, or None. The
+  // round has about `wanted`, as far as they fit.
+  TF_ROI_DEVICE Entry Next(float wanted) {
     Entry last, next_best;
     uint32_t count;
-    // Too many are gathered about once in a million rounds. At rank 0 there is
-    // one.
-    for (int rank = 17;; rank /= 2) {
-      last = remaining_ <= kThreads ? Entry::None() : Ranked(rank);
+    const bool takes_all = remaining_ <= Min<float>(2 * wanted, kThreads);
+    int in_warp = Min((kWarp + 1) * (1 - __expf(-wanted / kThreads)), 17.0f);
+    // Too many are rarely gathered. When both ranks are 0, there is one.
+    for (int of_warps = kWarp / 2;; in_warp /= 2, of_warps /= 2) {
+      last = takes_all ? Entry::None() : Ranked(in_warp, of_warps);
       next_best = Entry::None();
       ClearCount();
       share_.ForEach([&](Entry entry) {
@@ -130,14 +132,15 @@ class Rounds {
     return lanes != 0 ? OfLane(own, __ffs(lanes) - 1) : Entry::None();
   }
 
-  // Of the threads' best candidates, one about `rank` / 32 of the way down.
-  TF_ROI_DEVICE Entry Ranked(int rank) const {
-    const Entry of_warp = RankedInWarp(best_, rank);
+  // Each warp ranks its threads' best candidates and picks one, and then those
+  // are ranked.
+  TF_ROI_DEVICE Entry Ranked(int in_warp, int of_warps) const {
+    const Entry of_warp = RankedInWarp(best_, in_warp);
     __syncthreads();
     if (lane() == 0) entries_[threadIdx.x / kWarp] = of_warp;
     __syncthreads();
     if (threadIdx.x < kWarp) {
-      const Entry found = RankedInWarp(entries_[lane()], rank);
+      const Entry found = RankedInWarp(entries_[lane()], of_warps);
       if (lane() == 0) entries_[kWarp] = found;
     }
     __syncthreads();
