@@ -93,9 +93,12 @@ def make_scene(seed, form, *, soft=False, most_boxes=60):
     return Scene(make_arrays(rng, form, *sizes, soft=soft, odd=odd, masked=masked), options)
 
 
-def run(device, mode, implementation, function, *arguments):
-    """As `running.run`, where only the kernels must launch anything."""
-    launches = int(implementation == "native")
+def run(device, mode, implementation, function, *arguments, may_replay=False):
+    """As `running.run`, where only the kernels must launch anything.
+
+    XLA may replay a compiled function's later calls as a CUDA graph, which the core cannot count.
+    """
+    launches = int(implementation == "native" and not may_replay)
     return running.run(device, mode, function, *arguments, launches=launches)
 
 

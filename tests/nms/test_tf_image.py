@@ -124,7 +124,7 @@ def test_xla_compiles_once_for_a_count_that_depends_on_data(device):
             x[0]
             for x in scenes.make_arrays(np.random.default_rng(seed), "one_class", 1, 30, 1).values()
         )
-        found = scenes.run(device, "eager", "native", call, boxes, scores)
+        found = scenes.run(device, "eager", "native", call, boxes, scores, may_replay=seed > 0)
         boxes, scores = boxes[scores < 0.3], scores[scores < 0.3]
         assert_same(found, boxes[original("non_max_suppression", boxes, scores, 30)])
 

@@ -91,9 +91,11 @@ def test_xla_with_a_count_that_depends_on_data(device, implementation, axis):
     rng = np.random.default_rng(axis)
     arrays = scenes.make_arrays(rng, "own_boxes", 4, 9, 4)
     arrays["scores"] -= 2
-    for share in (0.5, 1, 0, 0.7):
+    for turn, share in enumerate((0.5, 1, 0, 0.7)):
         chosen = rng.permutation(np.linspace(0, 0.99, arrays["scores"].shape[axis])) < share
-        found = scenes.run(device, "eager", implementation, call, *arrays.values(), chosen)
+        found = scenes.run(
+            device, "eager", implementation, call, *arrays.values(), chosen, may_replay=turn > 0
+        )
         left = {name: np.compress(chosen, array, axis) for name, array in arrays.items()}
         Scene(left, {"max_output_size": 30}).check(found)
 

@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
+from tensorflow_roi_pooling.python.methods import METHODS
 from tensorflow_roi_pooling.python.ops import arguments, runtime
 from tests.ops import scenes
 from tests.ops.scenes import every_mode
@@ -176,7 +177,7 @@ def test_ten_thousand_sizes_or_scales_leave_memory_flat(call, device):
 def test_a_size_or_scale_after_many_others_gives_the_same_bits(variant, device, monkeypatch):
     scene = scenes.make(variant)
     as_attribute = scene.run(device)
-    monkeypatch.setattr(arguments, "_is_one_of_many", lambda spec: not spec.kind.pyramid)
+    monkeypatch.setattr(arguments, "is_one_of_many", lambda method, _: not METHODS[method].pyramid)
     arguments._check_hashable.cache_clear()
     scenes.assert_same_bits(scene.run(device), as_attribute)
 

@@ -108,7 +108,7 @@ def test_buffers_that_are_not_as_described(changes, message, device):
         ({"_output_shapes": shapes((11, 3, 2, 5))}, r"output 0 must have shape \[12,3,2,5\]"),
         ({"aligned": None}, "No attr named 'aligned'"),
         ({"method": Value(s=b"other")}, "method must be one of"),
-        ({"T": Value(type=tf.int32.as_datatype_enum)}, "not in the list of allowed values"),
+        ({"T": Value(type=tf.int32.as_datatype_enum)}, "T must be float .* got int32"),
         ({"N": Value(i=2**30), "method": Value(s=b"multilevel_roi_align")}, "1 to 8 maps"),
         ({"output_height": Value(i=-3)}, "output_size must be from 1"),
     ],
