@@ -116,8 +116,10 @@ class Step:
         os.replace(partial, self.output)  # A process that has the old file mapped keeps it.
         inputs = self.inputs or _read_depfile(depfile)
         finished = time.time()
-        if any(started < path.stat().st_mtime <= finished for path in inputs):
-            self.record.unlink(missing_ok=True)  # An input was edited under the compiler.
+        # Nothing is recorded if an input was edited under the compiler, or is not there: ccache
+        # may list the equal headers of the same compiler in another folder.
+        if any(not path.exists() or started < path.stat().st_mtime <= finished for path in inputs):
+            self.record.unlink(missing_ok=True)
         else:
             files = {str(path): file_digest(path) for path in [*inputs, self.output]}
             self.record.write_text(json.dumps({"command": list(self.command), "files": files}))

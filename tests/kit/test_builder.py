@@ -11,6 +11,7 @@ from tensorflow_op_kit import BuildError
 from tensorflow_op_kit.builder import Builder, can_build_xla, default_jobs
 from tensorflow_op_kit.ccache import Ccache
 from tensorflow_op_kit.compilers import Cuda, find_cxx
+from tensorflow_op_kit.incremental import Step
 from tensorflow_op_kit.toolchain import Toolchain
 from tests.kit import stand_ins
 
@@ -56,6 +57,14 @@ def test_only_what_changed_is_rebuilt(project):
     (project.core / "answer.h").write_text("constexpr int kAnswer = 43;\n")
     assert project.build() == ["compile answer.cc", "link libtiny_core.so"]
     assert project.answer() == 43
+
+
+def test_a_step_that_names_an_absent_header_succeeds_and_is_not_fresh(tmp_path):
+    script = f'echo "o: {tmp_path}/absent.h" > "$2"; echo object > "$4"'  # After -MD, as $0.
+    step = Step("compile", ("sh", "-c", script), tmp_path / "a.o", tmp_path / "a.json")
+    step.run()
+    assert step.output.read_text() == "object\n"
+    assert not step.is_fresh()
 
 
 @pytest.mark.skipif(not Ccache.find(), reason="needs ccache")
