@@ -21,8 +21,9 @@ import numpy as np
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from benchmarks import garden, wall_time, workloads
+from benchmarks import wall_time, workloads
 from benchmarks.contenders import tf_function
+from benchmarks.detectors.libraries import load
 from benchmarks.workloads import Workload
 from tensorflow_roi_pooling.python.export import exporter, saved_model
 
@@ -180,7 +181,7 @@ def _tenfold(workload: Workload, to: str, folder: Path) -> tuple[Work, Work]:
 def _beside_model_garden(backward: bool, _: Path) -> tuple[Work, Work]:
     workload = dataclasses.replace(workloads.MAIN["fpn_box"], sampling_ratio=1, aligned=False)
     extract = tf_function.garden_extractor(
-        workload, garden.load("vision.ops.spatial_transform_ops")
+        workload, load("official.vision.ops.spatial_transform_ops")
     )
 
     def theirs(maps: list[tf.Tensor], boxes: tf.Tensor) -> tf.Tensor:

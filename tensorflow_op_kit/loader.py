@@ -73,12 +73,16 @@ class OpLibrary:
         """Whether CUDA kernels are registered for TensorFlow's GPUs."""
         return self.ops is not None and self.cuda is not None and self.gpu_problem is None
 
-    def serves_xla(self) -> bool:
-        """Whether the binding has XLA kernels for every device that XLA might compile for."""
+    def serves_accelerators(self) -> bool:
+        """Whether there are kernels for every device that TensorFlow sees, besides the CPU."""
         import tensorflow as tf
 
         accelerators = {device.device_type for device in tf.config.get_visible_devices()} - {"CPU"}
-        return self.xla and accelerators.issubset({"GPU"} if self.serves_gpu() else ())
+        return accelerators.issubset({"GPU"} if self.serves_gpu() else ())
+
+    def serves_xla(self) -> bool:
+        """Whether the binding has XLA kernels for every device that XLA might compile for."""
+        return self.xla and self.serves_accelerators()
 
     def cuda_launch_count(self) -> int:
         """How many kernels `op_kit::Launch` has started: proof that a GPU did the work."""

@@ -1,4 +1,4 @@
-"""`python -m tensorflow_roi_pooling build`, `doctor` and `export`."""
+"""`python -m tensorflow_roi_pooling build`, `doctor`, `export` and `run`."""
 
 from tensorflow_op_kit.commands import main
 
@@ -12,6 +12,16 @@ def _export(arguments: list[str]) -> int:
     return cli.main(arguments)
 
 
+def _run(arguments: list[str]) -> int:
+    from tensorflow_roi_pooling.python.switch import cli
+
+    return cli.main(arguments)
+
+
+_COMMANDS = {
+    "export": ("convert a model so that it runs without this package", _export),
+    "run": ("run a script with its crops and suppressions on this package's kernels", _run),
+}
+
 if __name__ == "__main__":
-    text = "convert a SavedModel so that it runs without this package"
-    raise SystemExit(main(_PACKAGES, {"export": (text, _export)}))
+    raise SystemExit(main(_PACKAGES, _COMMANDS))

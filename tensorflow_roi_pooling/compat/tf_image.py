@@ -1,19 +1,18 @@
 """The four suppressions of `tf.image`, with their signatures and outputs.
 
-`of_one_class` and `of_each_class` also compute the stock nodes that an export replaces.
+The functions named `of_...` also compute what `enable` and an export replace.
 """
 
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import describe
-from tensorflow_roi_pooling.python.limits import MAX_COUNT, Real
-from tensorflow_roi_pooling.python.nms import api, inputs, kept
+from tensorflow_roi_pooling.python.limits import MAX_COUNT
+from tensorflow_roi_pooling.python.nms import api, inputs, kept, tiled
 from tensorflow_roi_pooling.python.nms.call import Detections, Run
-from tensorflow_roi_pooling.python.ops import arguments, precision, tensors
+from tensorflow_roi_pooling.python.ops import precision, tensors
 from tensorflow_roi_pooling.python.ops.extract import name_scope
 from tensorflow_roi_pooling.python.ops.inputs import to_coordinates
 from tensorflow_roi_pooling.python.ops.public import public
@@ -27,8 +26,6 @@ __all__ = [
     "non_max_suppression_with_scores",
 ]
 
-_PADDED_UNION_EPSILON = 1e-8
-_FLOAT_BELOW_1 = 1 - 2.0**-24  # A float32 times this is the next one towards 0.
 _FEW_ROWS = 2**16  # A larger size is mostly a way to say "no limit".
 
 
@@ -92,41 +89,8 @@ def non_max_suppression_padded(
     """
     op = "tf_image.non_max_suppression_padded"
     with name_scope(op, name):
-        boxes, scores = _boxes(op, boxes), tensors.to_tensor(op, "scores", scores, tf.float32)
-        if not pad_to_max_output_size and (boxes.shape.rank or 0) > 2:
-            raise ValueError(f"{op}: pad_to_max_output_size must be True for a batch of boxes")
-        if boxes.shape.rank in (0, 1) or not boxes.shape[-1:].is_compatible_with([4]):
-            raise ValueError(
-                f"{op}: boxes must have shape [..., K, 4], got {describe(boxes.shape)}"
-            )
-        per_box = boxes.shape[:-1]
-        if not any(map(scores.shape.is_compatible_with, (per_box, per_box.concatenate([1])))):
-            raise ValueError(
-                f"{op}: scores must have a value for each box of {describe(boxes.shape)}, "
-                f"got {describe(scores.shape)}"
-            )
-        if boxes.shape.rank is None:
-            leading, count = tf.shape(boxes)[:-2], tf.shape(boxes)[-2]
-            images = tf.reduce_prod(leading)
-        else:
-            *leading, count, _ = sizes_of(boxes, boxes.shape.rank)
-            images, leading = math.prod(leading), tf.cast(tf.stack(leading), tf.int32)
-        boxes = tf.reshape(boxes, [images, count, 1, 4])
-        scores = tf.reshape(scores, [images, count, 1])
-        rows = inputs.count(op, "max_output_size", max_output_size, MAX_COUNT)
-        found = api.suppress(
-            op,
-            api.choose(op),
-            rows if pad_to_max_output_size else _rows_that_count(rows, count),
-            **_padded_candidates(op, boxes, scores, score_threshold, sorted_input),
-            iou_threshold=_just_below(op, iou_threshold),
-            union_epsilon=_PADDED_UNION_EPSILON,
-        )
-        valid = tf.reshape(found.count, leading)
-        if not pad_to_max_output_size:
-            return _used_rows(found)[0], valid
-        shape = tf.concat([leading, sizes_of(found.indices, 2)[1:]], 0)
-        return tf.reshape(tf.maximum(found.indices, 0), shape), valid
+        given = (boxes, scores, max_output_size, iou_threshold, score_threshold)
+        return of_padded_boxes(op, *given, pad_to_max_output_size, sorted_input)
 
 
 @public("tf_image")
@@ -180,6 +144,50 @@ def of_one_class(
     if pad_to_max_output_size:
         return tf.maximum(found.indices[0], 0), found.scores[0], found.count[0]
     return *_used_rows(found), tf.squeeze(found.count, 0)
+
+
+def of_padded_boxes(
+    op: str,
+    boxes: Any,
+    scores: Any,
+    max_output_size: Any,
+    iou_threshold: Any,
+    score_threshold: Any,
+    pad_to_max_output_size: bool,
+    sorted_input: bool,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The outputs of `non_max_suppression_padded`."""
+    boxes, scores = _boxes(op, boxes), tensors.to_tensor(op, "scores", scores, tf.float32)
+    if not pad_to_max_output_size and (boxes.shape.rank or 0) > 2:
+        raise ValueError(f"{op}: pad_to_max_output_size must be True for a batch of boxes")
+    if boxes.shape.rank in (0, 1) or not boxes.shape[-1:].is_compatible_with([4]):
+        raise ValueError(f"{op}: boxes must have shape [..., K, 4], got {describe(boxes.shape)}")
+    per_box = boxes.shape[:-1]
+    if not any(map(scores.shape.is_compatible_with, (per_box, per_box.concatenate([1])))):
+        raise ValueError(
+            f"{op}: scores must have a value for each box of {describe(boxes.shape)}, "
+            f"got {describe(scores.shape)}"
+        )
+    if boxes.shape.rank is None:
+        leading, count = tf.shape(boxes)[:-2], tf.shape(boxes)[-2]
+        images = tf.reduce_prod(leading)
+    else:
+        *leading, count, _ = sizes_of(boxes, boxes.shape.rank)
+        images, leading = math.prod(leading), tf.cast(tf.stack(leading), tf.int32)
+    boxes = tf.reshape(boxes, [images, count, 1, 4])
+    scores = tf.reshape(scores, [images, count, 1])
+    rows = inputs.count(op, "max_output_size", max_output_size, MAX_COUNT)
+    found = api.suppress(
+        op,
+        api.choose(op),
+        rows if pad_to_max_output_size else _rows_that_count(rows, count),
+        **_padded_candidates(op, boxes, scores, iou_threshold, score_threshold, sorted_input),
+    )
+    valid = tf.reshape(found.count, leading)
+    if not pad_to_max_output_size:
+        return _used_rows(found)[0], valid
+    shape = tf.concat([leading, sizes_of(found.indices, 2)[1:]], 0)
+    return tf.reshape(tf.maximum(found.indices, 0), shape), valid
 
 
 def of_each_class(
@@ -243,25 +251,15 @@ def _used_rows(found: Detections) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _padded_candidates(
-    op: str, boxes: tf.Tensor, scores: tf.Tensor, threshold: Any, is_sorted: bool
+    op: str, boxes: tf.Tensor, scores: tf.Tensor, iou: Any, threshold: Any, is_sorted: bool
 ) -> dict[str, Any]:
-    """The padded op's boxes, scores and mask. Without a threshold, -inf is a score like others."""
+    """The fields of the padded op's call. Without a threshold, -inf is a score like others."""
     real = tf.float64 if scores.dtype == tf.float64 else tf.float32
     threshold = inputs.real(op, "score_threshold", threshold, tf.float64)
     scores = tf.cast(scores, real)
     scores = tf.where(scores < real.min, tf.constant(real.min, real), scores)
-    mask = tf.reduce_any(boxes > 0.0, 3)
+    fields = tiled.padded_rule(op, boxes, iou)
     if is_sorted:  # Equal scores go by position.
-        mask &= scores > tf.cast(tf.convert_to_tensor(threshold, tf.float64), real)
+        fields["mask"] &= scores > tf.cast(tf.convert_to_tensor(threshold, tf.float64), real)
         scores, threshold = tf.zeros_like(scores), -math.inf
-    return {"boxes": boxes, "scores": scores, "mask": mask, "score_threshold": threshold}
-
-
-def _just_below(op: str, iou_threshold: Any) -> Any:
-    """The threshold that an IoU is above if it is at least `iou_threshold`."""
-    if tensors.holds_tensor(iou_threshold):
-        threshold = inputs.real(op, "iou_threshold", iou_threshold)
-        return tf.where(threshold <= 0.0, -1.0, threshold * _FLOAT_BELOW_1)
-    plain = tensors.to_plain(op, "iou_threshold", iou_threshold)
-    number = arguments.check_real(op, "iou_threshold", plain, Real.FINITE)
-    return float(np.float32(number) * np.float32(_FLOAT_BELOW_1)) if number > 0 else -1.0
+    return fields | {"scores": scores, "score_threshold": threshold}

@@ -29,6 +29,7 @@ NAMES = {
     "tf_export": "tensorflow.python.util.tf_export:tf_export",
     "LoopGradientGraph": "tensorflow.python.ops.while_v2:_WhileBodyGradFuncGraph",
     "keras_state": "keras.src.backend.common.global_state:get_global_attribute",
+    "list_traces": "tensorflow.python.eager.def_function:Function._list_all_concrete_functions",
     # export_model imports the rest from this module.
     "Calibrator": "tensorflow.lite.python.optimize.calibrator:Calibrator",
     "mlir_quantize": "tensorflow.lite.python.convert:mlir_quantize",
@@ -165,6 +166,12 @@ def keras_is_loading() -> bool:
     """Whether the caller runs inside Keras 3's `load_model`."""
     found = _find("files that feed the layers 16-bit boxes do not load", "keras_state")
     return any(get("shared_objects/id_to_obj_map") is not None for get in found)
+
+
+def traces_of(function: Any) -> list[Any]:
+    """The concrete functions that a `tf.function` has traced."""
+    found = _find("stock_ops needs a concrete function", "list_traces")
+    return [trace for list_traces in found for trace in list_traces(function)]
 
 
 def allow_lists_as_arguments(layer: Any) -> None:

@@ -35,6 +35,12 @@ def grouped_boxes(op: str, boxes: Any, takes_16_bits: bool) -> tf.Tensor:
     return as_tensor(op, "boxes", boxes, ("batch", "boxes_per_image", 4))
 
 
+def number_if_known(value: Any) -> Any:
+    """A constant as a Python number. A sigma that is known to be 0 needs no soft suppression."""
+    known = tf.get_static_value(value) if tf.is_tensor(value) else None
+    return value if known is None or known.ndim else known.item()
+
+
 def shape_of(tensor: tf.Tensor) -> list[Any]:
     return sizes_of(tensor, tensor.shape.rank, tf.int64)
 

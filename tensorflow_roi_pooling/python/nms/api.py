@@ -118,7 +118,8 @@ def suppress(op: str, run: Run, rows: Any, **fields: Any) -> Detections:
     is_attribute = not tensors.holds_tensor(rows) and not (
         tf.executing_eagerly() and arguments.is_one_of_many("nms", rows)
     )
-    fields["max_count"] = None if is_attribute else rows
+    if not is_attribute:
+        fields["max_count"] = rows
     for field, dtype in _SCALAR_DTYPES.items():
         if fields.get(field) is not None:
             fields[field] = tf.convert_to_tensor(fields[field], dtype)

@@ -506,7 +506,7 @@ def crop_and_resize(
     Returns:
         `[K, height, width, C]`.
     """
-    return _crop("crop_and_resize", [image], locals())
+    return crop("crop_and_resize", [image], locals())
 
 
 @_public(features="image")
@@ -539,10 +539,10 @@ def crop_and_resize_3d(
     Returns:
         `[K, depth, height, width, C]`.
     """
-    return _crop("crop_and_resize_3d", image, locals())
+    return crop("crop_and_resize_3d", image, locals())
 
 
-def _crop(op: str, features: Any, keywords: dict[str, Any]) -> Any:
+def crop(op: str, features: Any, keywords: dict[str, Any]) -> Any:
     if (indices := tensors.as_integers(keywords["box_indices"])) is None:
         raise TypeError(f"{op}: box_indices must hold each box's image, got None")
     del keywords["image"]

@@ -1,4 +1,4 @@
-"""Imports Model Garden without the data-set, text and cloud packages that it asks for."""
+"""Imports the detection libraries without the data-set, text and cloud packages they ask for."""
 
 import importlib
 import importlib.abc
@@ -8,12 +8,17 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
-# Model Garden imports these, and its Mask R-CNN never calls them.
+import tensorflow as tf
+
+# The libraries import these, and their detectors never call them.
 _UNUSED = {
     "cv2",
+    "distutils",
+    "imantics",
     "pycocotools",
     "tensorflow_datasets",
     "tensorflow_hub",
+    "tensorflow_io",
     "tensorflow_model_optimization",
     "tensorflow_text",
 }
@@ -33,10 +38,11 @@ class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def load(name: str) -> Any:
-    """The module `official.<name>`."""
+    """The module of that name. matterport's would turn eager execution off for the process."""
     importlib.import_module("tf_keras")  # It looks for some of those, and must see the truth.
     sys.meta_path.insert(0, finder := _StandIns())
     try:
-        return importlib.import_module(f"official.{name}")
+        with mock.patch.object(tf.compat.v1, "disable_eager_execution"):
+            return importlib.import_module(name)
     finally:
         sys.meta_path.remove(finder)

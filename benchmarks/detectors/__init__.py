@@ -1,0 +1,1 @@
+"""Whole detectors of other libraries, as they ship and under `roi.enable()`."""
