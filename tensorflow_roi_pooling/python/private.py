@@ -37,6 +37,7 @@ NAMES = {
     "TFLiteModel": "tensorflow.lite.python.schema_py_generated:ModelT",
     "TFLiteOperator": "tensorflow.lite.python.schema_py_generated:BuiltinOperator",
     "FunctionDef": "tensorflow.core.framework.function_pb2:FunctionDef",
+    "SavedModelProto": "tensorflow.core.protobuf.saved_model_pb2:SavedModel",
     "SavedModelLoader": "tensorflow.python.saved_model.loader_impl:SavedModelLoader",
     "find_op_def": "tensorflow.python.framework.op_def_registry:get",
     "parse_saved_model": "tensorflow.python.saved_model.loader_impl:parse_saved_model",

@@ -236,7 +236,7 @@ def test_the_gradient_to_the_features(to, implementation, sampling_ratio, tmp_pa
 def test_the_gradient_to_the_boxes_needs_their_count(to, tmp_path):
     options = {"box_gradients": True, "sampling_ratio": 1}
     _save_gradient(tmp_path / "unknown", "boxes", None, **options)
-    with pytest.raises(roi.ExportError, match=r"op BroadcastGradientArgs.*input_signature"):
+    with pytest.raises(roi.ExportError, match=r"op BroadcastGradientArgs.*\n.*--shape boxes="):
         models.exported(tmp_path / "unknown", to)
     original = _save_gradient(tmp_path / "known", "boxes", 3, **options)
     run = models.load(models.exported(tmp_path / "known", to))
@@ -271,11 +271,11 @@ def test_a_tensorflow_1_model(to, implementation, tmp_path):
 
 
 @pytest.mark.slow
-def test_nested_tensorflow_1_loops_are_refused_with_the_remedy(tmp_path):
+def test_nested_tensorflow_1_loops(tmp_path):
     tf.compat.v1.disable_control_flow_v2()
     try:
         _simple_save(tmp_path / "model", "portable")
     finally:
         tf.compat.v1.enable_control_flow_v2()
-    with pytest.raises(roi.ExportError, match="enable_control_flow_v2"):
-        models.exported(tmp_path / "model", "onnx")
+    run = models.load(models.exported(tmp_path / "model", "onnx", check=models.CASE_A))
+    np.testing.assert_allclose(run(**models.CASE_A)["crops"], 2 * models.CASE_A_RESULT)

@@ -178,7 +178,11 @@ def test_the_command_line_with_unknown_sizes(tmp_path):
     ("extract", "shapes", "remedy"),
     [
         (lambda x, boxes: roi.roi_align(x, boxes, 3), {}, "Give roi_align a sampling_ratio"),
-        (EXTRACTORS["pooling"], {"image": [1, None, None, 3]}, "input_signature that fixes"),
+        (
+            EXTRACTORS["pooling"],
+            {"image": [1, None, None, 3]},
+            "input_signature that fixes.*\n.*--shape image=",
+        ),
         (
             lambda x, boxes: roi.roi_align(x, boxes, 3, implementation="portable"),
             {},

@@ -65,7 +65,8 @@ def _unwinding_on_signals() -> Iterator[None]:
 def _check_apart(source: Path, target: Path) -> None:
     written = target.resolve()
     # The model's files may be links to somewhere else.
-    for read in {path.resolve() for path in (source, *saved_model.list_contents(source))}:
+    contents = saved_model.list_contents(source) if source.is_dir() else []
+    for read in {path.resolve() for path in (source, *contents)}:
         if written.is_relative_to(read) or read.is_relative_to(written):
             raise ExportError(f"the output {target} overlaps the input {source}")
 

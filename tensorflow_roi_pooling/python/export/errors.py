@@ -1,4 +1,4 @@
-"""The export's one exception, and its common wordings."""
+"""The export's exceptions, and their common wordings."""
 
 import contextlib
 import re
@@ -6,13 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from tensorflow.compat.v1 import NodeDef
 
+_LONGEST_CAUSE = 2000
+
 
 class ExportError(Exception):
     """A model could not be exported. Nothing was written or changed."""
 
 
-def refusal(node: NodeDef, reason: str) -> ExportError:
-    return ExportError(f"cannot export the op {node.op} (node {node.name!r}): {reason}")
+class ConversionError(ExportError):
+    """A converter or its runtime could not take the model, which `remedies` may be able to cure."""
+
+
+def refusal(node: NodeDef, reason: str, kind: type[ExportError] = ExportError) -> ExportError:
+    return kind(f"cannot export the op {node.op} (node {node.name!r}): {reason}")
 
 
 def refuse_later_release(unknown: Sequence[str]) -> None:
@@ -22,8 +28,19 @@ def refuse_later_release(unknown: Sequence[str]) -> None:
 
 
 @contextlib.contextmanager
-def blaming(what: str, missing_op: str = "", lack: str = "") -> Iterator[None]:
-    """Words the errors of a converter or a runtime, which have no common class.
+def blaming(what: str) -> Iterator[None]:
+    """Words the errors of TensorFlow and other libraries, which have no common class."""
+    try:
+        yield
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ExportError(f"{what}: {str(error)[:_LONGEST_CAUSE]}") from error
+
+
+@contextlib.contextmanager
+def converting(what: str, missing_op: str = "", lack: str = "") -> Iterator[None]:
+    """Words the errors of a converter, or of the runtime that is given its result.
 
     `missing_op` is a pattern that finds, in such an error, the ops of which `lack` is true.
     """
@@ -32,10 +49,6 @@ def blaming(what: str, missing_op: str = "", lack: str = "") -> Iterator[None]:
     except ExportError:
         raise
     except Exception as error:
-        if not (ops := missing_op and sorted(set(re.findall(missing_op, str(error))))):
-            raise ExportError(f"{what}: {str(error)[:2000]}") from error
-        if "BroadcastGradientArgs" in ops:
-            lack += (
-                ". Gradients need it where sizes are unknown: fix them all in the input_signature"
-            )
-        raise ExportError(f"cannot export the op {', '.join(ops)}: {lack}") from error
+        if ops := missing_op and sorted(set(re.findall(missing_op, str(error)))):
+            raise ConversionError(f"cannot export the op {', '.join(ops)}: {lack}") from error
+        raise ConversionError(f"{what}: {str(error)[:_LONGEST_CAUSE]}") from error

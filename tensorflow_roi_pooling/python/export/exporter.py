@@ -1,5 +1,6 @@
 """The public function."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -8,12 +9,20 @@ import math
 import os
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorflow_roi_pooling.python.export import destination, int8, rewrite, samples, verification
-from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
+from tensorflow_roi_pooling.python.export import (
+    destination,
+    frozen_graph,
+    int8,
+    remedies,
+    rewrite,
+    samples,
+    verification,
+)
+from tensorflow_roi_pooling.python.export.errors import ExportError, converting
 from tensorflow_roi_pooling.python.export.formats import (
     Format,
     Say,
@@ -24,6 +33,7 @@ from tensorflow_roi_pooling.python.export.formats import (
 )
 from tensorflow_roi_pooling.python.export.samples import Sample, Samples
 from tensorflow_roi_pooling.python.export.saved_model import Model
+from tensorflow_roi_pooling.python.export.shapes import Shapes, fix_shapes
 from tensorflow_roi_pooling.python.export.verification import Result
 
 FORMATS: dict[str, Any] = {
@@ -42,6 +52,9 @@ def export_model(
     *,
     to: str | None = None,
     overwrite: bool = False,
+    shapes: Shapes | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     signature: str | None = None,
     keep_ops: Collection[str] = (),
     xla: bool = True,
@@ -51,18 +64,24 @@ def export_model(
     tolerance: float | None = None,
     verbose: bool = True,
 ) -> None:
-    """Writes a copy of a SavedModel that runs without this library, or a stock one that runs on it.
+    """Writes a copy of a model that runs without this library, or a stock one that runs on it.
 
     `source` is never changed. `target` appears whole or not at all, and only after it has run
     beside the original: on `check`, or else on made-up inputs and the first calibration samples.
 
     Args:
-        source: The folder that `model.export()` or `tf.saved_model.save()` wrote.
+        source: The folder that `model.export()` or `tf.saved_model.save()` wrote, or the file of
+            a frozen graph.
         target: A folder for "savedmodel" and "native", else a file.
         to: "savedmodel" for stock TensorFlow and TensorFlow Serving, "tflite" for LiteRT's builtin
             ops, "onnx", which needs the `onnx` extra, or "native" to put TensorFlow's crops and
             suppressions on the kernels. By default what `target` ends in, or else "savedmodel".
         overwrite: Whether to replace an earlier file or SavedModel at `target`.
+        shapes: Sizes to fix, by the name of the input, as in `{"images": (1, 640, 640, 3)}`. A size
+            of None or -1 stays as it is.
+        inputs: For a frozen graph, the tensors to feed, with or without ":0". By default the
+            placeholders that the outputs need.
+        outputs: For a frozen graph, the tensors to compute.
         signature: For "tflite" and "onnx", the one signature to convert. By default TFLite gets
             all, and ONNX gets "serving_default" or the only one.
         keep_ops: For "savedmodel" and "native", other libraries' ops that your server has.
@@ -83,7 +102,7 @@ def export_model(
     """
     source, target = Path(source), Path(target)
     to = _SUFFIXES.get(target.suffix.lower(), "savedmodel") if to is None else to
-    keep_ops = (keep_ops,) if isinstance(keep_ops, str) else tuple(keep_ops)
+    keep_ops, inputs, outputs = map(_as_names, (keep_ops, inputs, outputs))
     is_int8 = representative_dataset is not None
     form = _choose_format(
         to, signature=signature, keep_ops=keep_ops, xla=xla, roi_nodes=roi_nodes, int8=is_int8
@@ -94,14 +113,27 @@ def export_model(
         raise ExportError("a tolerance needs inputs to check, and must be finite and not negative")
 
     say = _narrator(verbose)
+    cleanup = contextlib.ExitStack()
     try:
         say(f"Reading {source}")
-        model = Model(source)
+        if graph := frozen_graph.read(source):
+            model = cleanup.enter_context(frozen_graph.as_model(graph, inputs, outputs))
+        else:
+            source = source.parent if source.is_file() else source
+            model = Model(source)
+            if inputs or outputs:
+                raise ExportError(
+                    f"{source} is a SavedModel and no frozen graph, so it takes no --input or "
+                    f"--output. Its signatures name them: {', '.join(model.signatures)}"
+                )
         hindrance = _find_hindrance(model, form, keep_ops)
         if hindrance and check is not None:
             raise ExportError(f"the export cannot be checked: {hindrance}")
         if not form.is_folder or check is not None:
             model.choose_signatures(signature, form.holds_one_signature)
+        if shapes:
+            say("Fixing the shapes")
+            fix_shapes(model, shapes)
         typical: list[Sample] = []
         if representative_dataset is not None:
             calibration = samples.read(representative_dataset, model, "representative_dataset")
@@ -112,7 +144,9 @@ def export_model(
         else:
             difference = functools.partial(verification.in_values, tolerance=tolerance)
 
-        with destination.staged(source, target, form.is_folder, overwrite) as fresh:
+        staging = destination.staged(source, target, form.is_folder, overwrite)
+        # The temporary model must go before a signal that `staging` has held back is raised again.
+        with staging as fresh, remedies.suggested(model), cleanup:
             expected = None
             if hindrance:
                 verification.report_unverified(hindrance)
@@ -130,6 +164,12 @@ def export_model(
             verify(difference)
     except OSError as error:
         raise ExportError(f"cannot export {source} to {target}: {error}") from error
+    finally:
+        cleanup.close()
+
+
+def _as_names(given: Collection[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
 
 
 def _choose_format(to: str, **options: Any) -> Format:
@@ -167,7 +207,7 @@ def _verify(
 ) -> None:
     if expected is not None:
         say("Loading the export")
-        with blaming("the export does not load in its own runtime"):
+        with converting("the export does not load in its own runtime"):
             export = form.load(model, path)
         say(f"Comparing the export with the original on {len(expected)} samples")
         verification.compare(export, expected, difference)

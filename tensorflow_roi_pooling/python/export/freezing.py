@@ -1,5 +1,6 @@
 """One signature as a graph without variables or calls, which is what tf2onnx converts."""
 
+import uuid
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -53,11 +54,15 @@ def _freeze_session(model: Model, folder: str) -> Frozen:
             for node in frozen.node
             if node.op == "HashTableV2"
         }
+    # Importing registers the functions with the process, which may have others of their names.
+    graphs.unshare_functions(frozen, suffix=f"_{uuid.uuid4().hex}")
 
     @tf.function(autograph=False)
     def serve(*tensors: tf.Tensor) -> Tensors:
         results = tf.import_graph_def(frozen, dict(zip(fed, tensors, strict=True)), fetched)
-        return [*map(tf.ensure_shape, results, (info.tensor_shape for info in fetches.values()))]
+        shapes = (tf.TensorShape(info.tensor_shape) for info in fetches.values())
+        pairs = zip(results, shapes, strict=True)
+        return [tf.ensure_shape(result, shape) if shape else result for result, shape in pairs]
 
     function = serve.get_concrete_function(
         *(tf.TensorSpec(info.tensor_shape, info.dtype) for info in feeds.values())

@@ -1,6 +1,7 @@
 """Reads and edits a GraphDef: its nodes, their attributes, its functions and recorded shapes."""
 
 import copy
+import graphlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NameAttrList, NodeDef
 from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 SHAPES = "_output_shapes"
+LOOPS = ("While", "StatelessWhile", "LoopCond")
+"""The last is in each loop of TensorFlow 1."""
 
 Tensors = Sequence[tf.Tensor]
 
@@ -23,11 +26,26 @@ def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
     return (node for body in (graph, *graph.library.function) for node in nodes_of(body))
 
 
+def node_name(tensor: str) -> str:
+    """The node that an input of another node refers to."""
+    return tensor.lstrip("^").partition(":")[0]
+
+
+def tensor_name(name: str) -> str:
+    """At the top level of a graph, `node` is short for `node:0`."""
+    return name if ":" in name else f"{name}:0"
+
+
 def attributes_of(node: NodeDef) -> dict[str, Any]:
     """As `Operation.get_attr` gives them. A stock op gets back the defaults left unsaved."""
     stock = find_op_def(node.op).attr if hasattr(tf.raw_ops, node.op) else ()
-    defaults = {x.name: x.default_value for x in stock if x.HasField("default_value")}
-    return {name: _value(x) for name, x in {**defaults, **node.attr}.items() if name[0] != "_"}
+    return {name: _value(x) for name, x in raw_attributes(node, stock).items()}
+
+
+def raw_attributes(node: NodeDef, definitions: Iterable[Any]) -> dict[str, Any]:
+    """The protos of those that are not private, with the defaults that `definitions` give."""
+    defaults = {x.name: x.default_value for x in definitions if x.HasField("default_value")}
+    return {name: x for name, x in {**defaults, **node.attr}.items() if name[0] != "_"}
 
 
 def _value(attribute: Any) -> Any:
@@ -37,10 +55,20 @@ def _value(attribute: Any) -> Any:
     return tf.as_dtype(attribute.type) if field == "type" else getattr(attribute, field)
 
 
-def stock_dtypes(node: NodeDef, side: str) -> list[tf.DType]:
-    """Of the "input_arg" or the "output_arg" of a stock op that has no lists among them."""
-    attributes, args = attributes_of(node), getattr(find_op_def(node.op), side)
-    return [tf.as_dtype(arg.type or attributes[arg.type_attr]) for arg in args]
+def arguments_of(node: NodeDef, side: str) -> dict[str, list[tf.DType]]:
+    """The dtypes of the tensors in each "input_arg" or "output_arg" of a registered op."""
+    attributes = attributes_of(node)
+    return {
+        arg.name: attributes[arg.type_list_attr]
+        if arg.type_list_attr
+        else [tf.as_dtype(arg.type or attributes[arg.type_attr])]
+        * attributes.get(arg.number_attr, 1)
+        for arg in getattr(find_op_def(node.op), side)
+    }
+
+
+def dtypes_of(node: NodeDef, side: str) -> list[tf.DType]:
+    return [dtype for dtypes in arguments_of(node, side).values() for dtype in dtypes]
 
 
 def called_functions(node: NodeDef) -> list[NameAttrList]:
@@ -51,16 +79,19 @@ def called_functions(node: NodeDef) -> list[NameAttrList]:
     return references
 
 
+def needed_top_level(graph: GraphDef, tensors: Iterable[str]) -> list[NodeDef]:
+    """The graph's own nodes that `tensors` depend on, in the graph's order."""
+    unreached, waiting = {node.name: node for node in graph.node}, list(tensors)
+    while waiting:
+        if (name := node_name(waiting.pop())) in unreached:
+            waiting += unreached.pop(name).input
+    return [node for node in graph.node if node.name not in unreached]
+
+
 def needed_nodes(graph: GraphDef, tensors: Iterable[str]) -> Iterator[NodeDef]:
     """The nodes that `tensors` depend on, and all those of the functions that they call."""
-    top_level = {node.name: node for node in graph.node}
     functions = {function.signature.name: function for function in graph.library.function}
-    waiting_tensors, waiting_nodes = list(tensors), []
-    while waiting_tensors:
-        name = waiting_tensors.pop().lstrip("^").partition(":")[0]
-        if name in top_level:
-            waiting_nodes.append(top_level.pop(name))
-            waiting_tensors += waiting_nodes[-1].input
+    waiting_nodes = needed_top_level(graph, tensors)
     while waiting_nodes:
         node = waiting_nodes.pop()
         yield node
@@ -69,10 +100,21 @@ def needed_nodes(graph: GraphDef, tensors: Iterable[str]) -> Iterator[NodeDef]:
                 waiting_nodes += functions.pop(reference.name).node_def
 
 
-def unshare_functions(graph: GraphDef) -> None:
+def in_order(nodes: Iterable[NodeDef]) -> list[NodeDef]:
+    """Each node comes after those that it reads, but for the way back in a TensorFlow 1 loop."""
+    named = {node.name: node for node in nodes}
+    sources = {name for name, node in named.items() if node.op != "NextIteration"}
+    reads = {
+        name: [x for x in map(node_name, node.input) if x in sources]
+        for name, node in named.items()
+    }
+    return [named[name] for name in graphlib.TopologicalSorter(reads).static_order()]
+
+
+def unshare_functions(graph: GraphDef, suffix: str = "") -> None:
     """Gives each caller its own copy of a function, with names that no other function uses.
 
-    Functions that nothing calls are dropped.
+    Functions that nothing calls are dropped. Those that TensorFlow 1 calls as ops stay as they are.
     """
     originals = {function.signature.name: function for function in graph.library.function}
     copies: list[FunctionDef] = []
@@ -80,10 +122,12 @@ def unshare_functions(graph: GraphDef) -> None:
     while waiting:
         for reference in called_functions(waiting.pop()):
             function = copy.deepcopy(originals[reference.name])
-            reference.name = function.signature.name = f"{reference.name}_{len(copies)}"
+            reference.name = function.signature.name = f"{reference.name}_{len(copies)}{suffix}"
             _prefix_names(function, f"function_{len(copies)}_")
             copies.append(function)
             waiting += function.node_def
+    ops = {node.op for body in (graph, *originals.values()) for node in nodes_of(body)}
+    copies += [copy.deepcopy(originals[name]) for name in sorted(ops.intersection(originals))]
     graph.library.ClearField("function")
     graph.library.function.extend(copies)
 
@@ -123,12 +167,29 @@ def output_shape(node: NodeDef, position: int) -> tf.TensorShape:
     return tf.TensorShape(shapes[position] if position < len(shapes) else None)
 
 
-def scalar_constant(body: GraphDef | FunctionDef, tensor: str) -> Any:
-    """The value of a tensor that is a constant scalar, or else None."""
-    node = {node.name: node for node in nodes_of(body)}.get(tensor.partition(":")[0])
-    if node is None or node.op != "Const" or node.attr["value"].tensor.tensor_shape.dim:
-        return None
-    return tf.make_ndarray(node.attr["value"].tensor).item()
+def set_shapes(attribute: Any, shapes: Iterable[tf.TensorShape]) -> None:
+    attribute.list.ClearField("shape")
+    attribute.list.shape.extend(shape.as_proto() for shape in shapes)
+
+
+def constant(name: str, integers: int | Sequence[int]) -> NodeDef:
+    node = NodeDef(name=name, op="Const")
+    node.attr["dtype"].type = tf.int32.as_datatype_enum
+    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(integers, tf.int32))
+    return node
+
+
+def shape_constant(name: str, shape: tf.TensorShape) -> NodeDef:
+    """As the ops of tensor lists take it."""
+    return constant(name, -1 if shape.rank is None else [-1 if x is None else x for x in shape])
+
+
+def scalar_constants(body: GraphDef | FunctionDef) -> dict[str, Any]:
+    """The value of each node that is a constant scalar."""
+    tensors = {x.name: x.attr["value"].tensor for x in nodes_of(body) if x.op == "Const"}
+    return {
+        name: tf.make_ndarray(x).item() for name, x in tensors.items() if not x.tensor_shape.dim
+    }
 
 
 def input_shape(body: GraphDef | FunctionDef, tensor: str) -> tf.TensorShape:

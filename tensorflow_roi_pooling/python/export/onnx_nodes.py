@@ -16,6 +16,7 @@ from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.export import graphs
+from tensorflow_roi_pooling.python.export.errors import ConversionError, refusal
 from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.methods import Grid
 from tensorflow_roi_pooling.python.ops import raw
@@ -87,7 +88,7 @@ def scatter(node: NodeDef, inputs: Tensors) -> Tensors:
     else:
         initial, indices, updates = inputs
     if not indices.shape.rank or indices.shape[-1] is None:
-        raise ValueError("ONNX needs to know how many axes its indices address")
+        raise refusal(node, "ONNX needs to know how many axes its indices address", ConversionError)
     depth = indices.shape[-1] if indices.shape.rank > 1 else 1
     sizes = tf.shape(initial, tf.int64)
     columns = tf.unstack(tf.reshape(tf.cast(indices, tf.int64), [-1, depth]), depth, axis=1)

@@ -45,7 +45,17 @@ def describe(node: NodeDef) -> tuple[list[tf.DType], tuple[str, ...]]:
     if node.op in _TEMPLATE_OPS:
         return [attributes["T"]], ("y",)
     names = tuple(arg.name for arg in find_op_def(node.op).output_arg)
-    return graphs.stock_dtypes(node, "input_arg"), names
+    return graphs.dtypes_of(node, "input_arg"), names
+
+
+def output_names(node: NodeDef, count: int) -> list[str]:
+    """What a function calls the `count` tensors that a node gives."""
+    if node.op not in OWN_OPS:
+        outputs = graphs.arguments_of(node, "output_arg").items()
+        return [f"{node.name}:{name}:{n}" for name, dtypes in outputs for n in range(len(dtypes))]
+    _, (*singles, last) = describe(node)
+    listed = (f"{last}:{position}" for position in range(count - len(singles)))
+    return [f"{node.name}:{name}" for name in (*(f"{name}:0" for name in singles), *listed)]
 
 
 @dataclasses.dataclass(frozen=True)

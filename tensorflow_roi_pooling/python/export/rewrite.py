@@ -52,7 +52,7 @@ def replace_ops(
         try:
             names = [name for name in node.input if not name.startswith("^")]
             shapes = [graphs.input_shape(body, name) for name in names]
-            known = tuple(graphs.scalar_constant(body, name) for name in names)
+            known = tuple(map(graphs.scalar_constants(body).get, map(graphs.node_name, names)))
             inputs = zip(shapes, replacements.describe(node)[0], strict=True)
             specs = tuple(tf.TensorSpec(shape, dtype) for shape, dtype in inputs)
             attributes = NodeDef(op=node.op, attr=node.attr).SerializeToString(deterministic=True)
@@ -77,6 +77,8 @@ def replace_ops(
             if isinstance(body, FunctionDef):
                 _rename_outputs(body, node, len(function.signature.output_arg))
             _turn_into_call(node, function)
+            if body is graph:
+                _tie_to_old_loop(graph, node)
 
 
 def _add_function(
@@ -106,15 +108,21 @@ def _add_function(
 
 def _rename_outputs(body: FunctionDef, node: NodeDef, count: int) -> None:
     """A function names a tensor after its op's output, and all those of a call are `output`."""
-    _, (*singles, last) = replacements.describe(node)
-    old = [
-        *(f"{name}:0" for name in singles),
-        *(f"{last}:{n}" for n in range(count - len(singles))),
-    ]
-    renamed = {f"{node.name}:{name}": f"{node.name}:output:{n}" for n, name in enumerate(old)}
+    old = replacements.output_names(node, count)
+    renamed = {name: f"{node.name}:output:{n}" for n, name in enumerate(old)}
     for reader in body.node_def:
         reader.input[:] = [renamed.get(tensor, tensor) for tensor in reader.input]
     body.ret.update({key: renamed.get(tensor, tensor) for key, tensor in body.ret.items()})
+
+
+def _tie_to_old_loop(graph: GraphDef, call: NodeDef) -> None:
+    """Without a control input, a call's constants are inlined outside its TensorFlow 1 loop."""
+    if any(node.op == "LoopCond" for node in graph.node):
+        inner = {node.name for node in graph.node if node.input and node.op != "Switch"}
+        sources = {f"^{name}" for name in map(graphs.node_name, call.input) if name in inner}
+        # Loading would drop a control input from a node that the call also reads.
+        anchor = graph.node.add(name=f"{call.name}/in_loop", op="NoOp", input=sorted(sources))
+        call.input.append(f"^{anchor.name}")
 
 
 def _turn_into_call(node: NodeDef, function: FunctionDef) -> None:

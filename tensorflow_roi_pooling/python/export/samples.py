@@ -121,7 +121,8 @@ def _calls(item: Any, specs: Mapping[str, Specs], what: str) -> Iterator[Sample]
 def _name(item: Any, specs: Specs) -> dict[str, Any] | None:
     """A signature keeps no order, so arrays in a list are told apart by their shapes."""
     if isinstance(item, Mapping):
-        return {key: item[key] for key in specs} if set(specs) <= set(item) else None
+        named = {str(key).removesuffix(":0"): value for key, value in item.items()} | dict(item)
+        return {key: named[key] for key in specs} if set(specs) <= set(named) else None
     arrays = item if isinstance(item, (list, tuple)) else [item]
     if len(arrays) != len(specs):
         return None

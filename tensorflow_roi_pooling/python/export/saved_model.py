@@ -25,7 +25,7 @@ from tensorflow_roi_pooling.python.private import (
 Arrays = Mapping[str, Any]
 Signatures = dict[str, Callable[[Arrays], Arrays]]
 
-_GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
+GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _FINGERPRINT_FILE = "fingerprint.pb"
 _OTHER_FILES = (
     *("variables", "variables/variables.index", "variables/variables.data-*-of-?????"),
@@ -71,11 +71,11 @@ class Model:
             name = path.relative_to(self.folder)
             if path.is_dir():
                 (target / name).mkdir()
-            elif str(name) not in (*_GRAPH_FILES, _FINGERPRINT_FILE):
+            elif str(name) not in (*GRAPH_FILES, _FINGERPRINT_FILE):
                 shutil.copyfile(path, target / name)
         for meta in self.proto.meta_graphs:
             graphs.list_ops(meta)
-        (target / _GRAPH_FILES[0]).write_bytes(self.proto.SerializeToString(deterministic=True))
+        (target / GRAPH_FILES[0]).write_bytes(self.proto.SerializeToString(deterministic=True))
         if (self.folder / _FINGERPRINT_FILE).exists():
             write_fingerprint(str(target))
 
@@ -119,7 +119,7 @@ def open_session(folder: Path | str, tags: list[str]) -> Session:
 
 
 def is_saved_model(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _GRAPH_FILES)
+    return any((folder / name).is_file() for name in GRAPH_FILES)
 
 
 def list_contents(folder: Path) -> list[Path]:
@@ -130,7 +130,7 @@ def list_contents(folder: Path) -> list[Path]:
 
 def list_strangers(folder: Path) -> list[Path]:
     """The paths in a SavedModel's folder, relative to it, that saving a model does not write."""
-    own = [*_GRAPH_FILES, _FINGERPRINT_FILE, *_OTHER_FILES]
+    own = [*GRAPH_FILES, _FINGERPRINT_FILE, *_OTHER_FILES]
     with contextlib.suppress(OSError):  # A damaged model's assets cannot be told from other files.
         for asset in _list_assets(parse_saved_model(str(folder))):
             own += [glob.escape(asset), f"{glob.escape(asset)}/*"]

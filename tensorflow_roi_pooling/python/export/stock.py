@@ -47,4 +47,4 @@ def read_call(node: NodeDef, inputs: Tensors) -> tuple[RawOp, RoiCall]:
 
 def like_stock(node: NodeDef, outputs: Tensors) -> Tensors:
     """The gradient to the image has the image's dtype, and the other outputs are float32."""
-    return [tf.cast(outputs[0], graphs.stock_dtypes(node, "output_arg")[0])]
+    return [tf.cast(outputs[0], graphs.dtypes_of(node, "output_arg")[0])]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.export.errors import ExportError, blaming
+from tensorflow_roi_pooling.python.export.errors import ExportError, blaming, converting
 from tensorflow_roi_pooling.python.export.samples import Sample
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
 
@@ -65,7 +65,7 @@ def report_unverified(reason: str) -> None:
 def compare(export: Signatures, results: Iterable[Result], difference: Difference) -> None:
     for (signature, inputs), expected in results:
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
-        with blaming(f"the original runs on the inputs {shapes}, but the export fails"):
+        with converting(f"the original runs on the inputs {shapes}, but the export fails"):
             found = export[signature](inputs)
         for name, wanted in expected.items():
             if how := difference(np.asarray(found[name]), np.asarray(wanted)):

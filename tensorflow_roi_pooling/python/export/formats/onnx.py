@@ -9,11 +9,13 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python.export import (
     builtin_nms,
     freezing,
+    graphs,
+    old_control_flow,
     onnx_nodes,
     replacements,
     rewrite,
 )
-from tensorflow_roi_pooling.python.export.errors import blaming
+from tensorflow_roi_pooling.python.export.errors import blaming, converting
 from tensorflow_roi_pooling.python.export.formats import Format, Say
 from tensorflow_roi_pooling.python.export.saved_model import Arrays, Model, Signatures
 from tensorflow_roi_pooling.python.portable.sweep import DISTINCT_BINS
@@ -40,15 +42,16 @@ class Onnx(Format):
         ):
             import onnx
             import tf2onnx  # noqa: F401
+        old_control_flow.rebuild(model)
         path = replacements.Portable(xla=False, assertions=False, keep=builtin_nms.in_onnx)
         if self.roi_nodes:
             path = dataclasses.replace(path, intercept=onnx_nodes.extract)
         rewrite.replace_ops(model.meta, replacements.ALL_OPS, path)
         rewrite.replace_ops(model.meta, onnx_nodes.SCATTERS, onnx_nodes.scatter, DISTINCT_BINS)
         rewrite.replace_ops(model.meta, ["UpperBound"], replacements.upper_bound)
-        has_old_loop = any(node.op == "LoopCond" for node in model.meta.graph_def.node)
+        has_old_loop = any(node.op == "LoopCond" for node in model.needed_nodes())
         hint = _OLD_LOOP_HINT if has_old_loop else ""
-        failure = blaming(f"tf2onnx failed{hint}", _MISSING_OP, f"ONNX has no such op{hint}")
+        failure = converting(f"tf2onnx failed{hint}", _MISSING_OP, f"ONNX has no such op{hint}")
         say("Converting to ONNX")
         with model.convertible() as folder, failure:
             converted = _convert(model, freezing.freeze(model, folder))
@@ -129,6 +132,10 @@ def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
             node.set_attr("handles_nan", True)  # Else it becomes products, which spread a NaN.
         if node.type == "Reshape":
             node.set_attr("allowzero", 1)  # Else a size of 0 stands for the input's own size.
+        # Else a constant limit is made int64 in place, though the loop's body may read it too.
+        if node.type in graphs.LOOPS and (limit := node.inputs[1:]) and limit[0].is_const():
+            own = graph.make_const(f"{node.name}/limit", limit[0].get_tensor_value(as_list=False))
+            graph.replace_input(node, node.input[1], own.output[0], 1)
         # Else a constant with no columns is dropped, and its rows are missing from the result.
         for position, part in enumerate(node.inputs[:-1] if node.type == "ConcatV2" else ()):
             if part and part.is_const() and 0 in (graph.get_shape(part.output[0]) or ()):
