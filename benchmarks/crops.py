@@ -1,8 +1,8 @@
 """Times `crop_and_resize` and matterport's pyramid beside the code that they replace.
 
-By default that is wall time, on the GPU if there is one. With --kernels it is the time of
-`crop_and_resize`'s kernels, from Nsight Compute: TensorFlow's op waits for the host, so no queue
-can time it.
+By default that is wall time, on the GPU if there is one, and `crop_sweep` follows on the CPU. With
+--kernels it is the time of `crop_and_resize`'s kernels, from Nsight Compute: TensorFlow's op waits
+for the host, so no queue can time it.
 """
 
 import argparse
@@ -24,7 +24,7 @@ import numpy as np
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from benchmarks import wall_time, workloads
+from benchmarks import crop_sweep, wall_time, workloads
 from benchmarks.workloads import Workload
 from tensorflow_roi_pooling import compat
 
@@ -203,6 +203,8 @@ def main() -> None:
     print("|---" * 6 + "|")
     for name, (ours, original) in rows:
         print(f"| {name} | {ours * 1e6:.1f} | {original * 1e6:.1f} | {original / ours:.2f} |")
+    if not options.kernels:
+        crop_sweep.report(options.only)
     return None
 
 

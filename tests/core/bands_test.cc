@@ -5,20 +5,10 @@
 #include <array>
 
 #include "tensorflow_roi_pooling/cc/core/cpu/backward_tasks.h"
-#include "tests/core/scene.h"
+#include "tests/core/plan_of.h"
 
 namespace tf_roi::test {
 namespace {
-
-template <class T>
-Plan PlanOf(const Scene<T>& scene) {
-  Plan plan{};
-  TfRoiError error;
-  EXPECT_EQ(MakePlan(scene.Described(), Reporter("test", &error), &plan),
-            TF_ROI_OK);
-  plan.boxes = scene.Boxes();
-  return plan;
-}
 
 constexpr int kSide = 256;
 

@@ -72,6 +72,17 @@ def test_random_calls_agree_with_tensorflow(device, channels, method):
             assert_as_tensorflow(device, "eager", "native", inputs, size, **options)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_crops_too_large_for_the_cache_agree_with_tensorflow(device, dtype):
+    image, *rest = scene(5, 48, size=(30, 41))
+    arguments = np.abs(50 * image).astype(dtype), *rest, (44, 45), "bilinear", 3.0
+    with tf.device("/CPU:0"):
+        expected = tf.image.crop_and_resize(*arguments)
+    for path in running.cpu_paths(device):
+        with running.cpu_path(path), tf.device(device):
+            np.testing.assert_allclose(roi.crop_and_resize(*arguments), expected, 1e-5, 1e-3)
+
+
 @every_mode
 @both_methods
 @both_paths
@@ -161,6 +172,14 @@ def test_uint8_is_not_copied():
     traced = tf.function(lambda image: roi.crop_and_resize(image, WHOLE, [0], (3, 5)))
     graph = traced.get_concrete_function(tf.TensorSpec([1, None, None, 3], tf.uint8)).graph
     assert [op.type for op in graph.inputs[0].consumers()] == ["TfRoiCrop"]
+
+
+@pytest.mark.parametrize("channels", [1, 3, 21])
+def test_the_ones_of_a_mask_stay_ones(device, channels):
+    boxes = np.random.default_rng(0).uniform(0.1, 0.9, (20, 4))
+    with tf.device(device):
+        crops = roi.crop_and_resize(np.ones((1, 37, 53, channels), bool), boxes, [0] * 20, 9)
+    np.testing.assert_array_equal(crops, 1)
 
 
 def test_nearest_keeps_the_values_of_a_label_map(device):

@@ -1,9 +1,10 @@
 // The gradient to the maps on the CPU.
 //
 // A task owns a band, or a range of its channels. It sums into a buffer that
-// stays in cache, then writes the band once. Each cell gets its terms in the
-// order of boxes and bins however the work is divided, so the result does not
-// depend on the number of threads.
+// stays in cache, then writes the band once. Rows of bins, whose sums are too
+// few to repay that copy, go straight into the band where they can. Each cell
+// gets its terms in the order of boxes and bins however the work is divided, so
+// the result does not depend on the number of threads.
 
 #include <algorithm>
 #include <cstring>
@@ -11,9 +12,10 @@
 #include <vector>
 
 #include "tensorflow_roi_pooling/cc/core/cpu/backward_tasks.h"
-#include "tensorflow_roi_pooling/cc/core/cpu/few_channels.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/bin_rows.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/tap_lister.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/work.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/workers.h"
 
 namespace tf_roi::cpu {
@@ -42,25 +44,23 @@ class BackwardWorker {
     const int64_t width = plan_.widths[band.map];
     const int64_t cells = band.rows.size() * width;
     const int32_t depth = channels.size() * plan_.channel_step();
-    // Cells a multiple of 1 KiB apart would crowd into a few sets of the cache.
-    const int64_t stride =
-        depth +
-        (depth * sizeof(Sum) % 1024 == 0 ? kCacheLine / sizeof(Sum) : 0);
-
-    Sum* sums = Zeros(cells * stride + kMaxChunk);
-    for (const Member* member = band.begin; member != band.end; ++member) {
-      if (member->rows.Clip(band.rows).empty()) continue;
-      if (IsFewChannelMean(plan_)) {
-        SpreadFewChannels(member->box, band.rows, sums);
-      } else {
-        SpreadBox(member->box, band.rows, channels, sums, stride);
-      }
-    }
-
     T* out = static_cast<T*>(job_.grad_maps[band.map]) +
              plan_.ImageOffset(band.map, band.image) +
              band.rows.begin * width * plan_.channels +
              channels.begin * plan_.channel_step();
+    if constexpr (std::is_same_v<T, Sum>) {
+      if (TakesBinRows(plan_) && depth == plan_.channels) {
+        std::fill_n(out, cells * depth, Sum{0});
+        return SpreadBoxes(band, channels, out, depth);
+      }
+    }
+
+    // Cells a multiple of 1 KiB apart would crowd into a few sets of the cache.
+    const int64_t stride =
+        depth +
+        (depth * sizeof(Sum) % 1024 == 0 ? kCacheLine / sizeof(Sum) : 0);
+    Sum* sums = Zeros(cells * stride);
+    SpreadBoxes(band, channels, sums, stride);
     if (stride == plan_.channels && stride == depth)
       return loops_.narrow(sums, cells * depth, out);
     for (int64_t cell = 0; cell < cells; ++cell) {
@@ -78,22 +78,20 @@ class BackwardWorker {
         std::align(kCacheLine, count * sizeof(Sum), start, space));
   }
 
-  void SpreadFewChannels(int32_t row, Range rows, Sum* sums) {
-    const Box box = ReadBox(plan_, row);
-    const auto reach = [&](Range bins) {
-      return !RowFootprint(plan_, box, {bins, {0, plan_.bins_x}})
-                  .y.Clip(rows)
-                  .empty();
-    };
-    const int32_t first = PartitionPoint(
-        0, plan_.bin_rows(), [&](int32_t i) { return !reach({0, i + 1}); });
-    const int32_t end = PartitionPoint(first, plan_.bin_rows(), [&](int32_t i) {
-      return reach({i, plan_.bin_rows()});
-    });
-    mean_.Spread(box, {first, end},
-                 static_cast<const T*>(job_.grad_output) +
-                     plan_.BinOffset(row, first, 0),
-                 rows, sums);
+  void SpreadBoxes(const Band& band, Range channels, Sum* sums,
+                   int64_t stride) {
+    const bool takes_bin_rows = TakesBinRows(plan_);
+    for (const Member* member = band.begin; member != band.end; ++member) {
+      if (member->rows.Clip(band.rows).empty()) continue;
+      if (takes_bin_rows) {
+        mean_.Spread(ReadBox(plan_, member->box), member->rows,
+                     static_cast<const T*>(job_.grad_output) +
+                         plan_.BinOffset(member->box, 0, 0),
+                     band.rows, channels, sums, stride);
+      } else {
+        SpreadBox(member->box, band.rows, channels, sums, stride);
+      }
+    }
   }
 
   void SpreadBox(int32_t row, Range rows, Range channels, Sum* sums,
@@ -125,7 +123,7 @@ class BackwardWorker {
   const Loops<T>& loops_;
   const std::vector<BackwardTask>& tasks_;
   TapLister<Sum> lister_;
-  FewChannelMean<T> mean_;
+  BinRows<T> mean_;
   std::vector<Sum> buffer_;
 };
 
@@ -134,10 +132,10 @@ void BackwardAs(const Job& job, const Loops<T>& loops) {
   const Plan& plan = job.plan;
   const int32_t threads = NumThreads(job.device, plan);
   const int64_t band_elements = kBandBytes / sizeof(SumOf<T>);
-  // With few channels each band makes its boxes' tables again, so bands start
+  // With rows of bins each band makes its boxes' tables again, so bands start
   // tall, and only the heavy ones are cut.
   const Schedule schedule(plan, band_elements,
-                          IsFewChannelMean(plan) ? 1 : threads);
+                          TakesBinRows(plan) ? 1 : threads);
   const std::vector<BackwardTask> tasks =
       ListBackwardTasks(plan, schedule, band_elements, threads);
   RunTasks(job.device, threads, tasks.size(),

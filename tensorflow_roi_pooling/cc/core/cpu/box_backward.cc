@@ -5,6 +5,7 @@
 
 #include "tensorflow_roi_pooling/cc/core/box_gradient.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/work.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/workers.h"
 
 namespace tf_roi::cpu {

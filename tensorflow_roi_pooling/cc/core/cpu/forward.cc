@@ -4,17 +4,18 @@
 // start in the band, so each output has one writer. Further tasks fill the
 // outputs of boxes that read nothing.
 //
-// A mean of few channels reads little for what it writes. There a task is a run
+// Rows of bins mostly read too little for bands to pay. There a task is a run
 // of the output's rows instead.
 
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
-#include "tensorflow_roi_pooling/cc/core/cpu/few_channels.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/bin_rows.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/schedule.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/tap_lister.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/work.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/workers.h"
 
 namespace tf_roi::cpu {
@@ -39,6 +40,14 @@ bool Streams(const Job& job) {
          plan.outputs() * kBytes >= kLeastStreamedBytes;
 }
 
+// Each band makes its boxes' tables again. On an EPYC, keeping the map in cache
+// repays that from cells of 1 KiB, unless a row has very few bins.
+template <class T>
+bool TakesBands(const Plan& plan) {
+  return !TakesBinRows(plan) ||
+         (plan.channels * sizeof(T) >= 1024 && plan.bins_x >= 4);
+}
+
 template <class T>
 class ForwardWorker {
  public:
@@ -53,7 +62,8 @@ class ForwardWorker {
         reduce_(job.plan.pass == TF_ROI_SELECT || !plan_.maximum ? loops.sum
                 : plan_.grid == Grid::kCells ? loops.max_of_cells
                                              : loops.max_of_samples),
-        lister_(plan_, reduce_ == loops.max_of_samples) {}
+        lister_(plan_, reduce_ == loops.max_of_samples),
+        mean_(plan_, loops) {}
 
   void operator()(int64_t task) {
     const int64_t parts = schedule_.parts();
@@ -87,9 +97,10 @@ class ForwardWorker {
 
   void PoolBox(const Band& band, const Member& member) {
     const Box box = ReadBox(plan_, member.box);
-    lister_.SetBox(box, WholeMap(box, plan_.is_volume).y, plan_.channels);
     const T* map = static_cast<const T*>(job_.maps[band.map]) +
                    plan_.ImageOffset(band.map, band.image);
+    if (TakesBinRows(plan_)) return PoolBinRows(band, member, box, map);
+    lister_.SetBox(box, WholeMap(box, plan_.is_volume).y, plan_.channels);
     const bool narrow = job_.plan.narrow_winners();
     for (int32_t i = 0; i < plan_.bin_rows(); ++i) {
       if (!band.rows.Contains(HomeRow(box, i, member.rows))) continue;
@@ -123,6 +134,21 @@ class ForwardWorker {
     }
   }
 
+  // Home rows only rise or only fall, so a band has one run of them.
+  void PoolBinRows(const Band& band, const Member& member, const Box& box,
+                   const T* map) {
+    const auto is_home = [&](int32_t i) {
+      return band.rows.Contains(HomeRow(box, i, member.rows));
+    };
+    Range bins = {0, plan_.bin_rows()};
+    while (!bins.empty() && !is_home(bins.begin)) ++bins.begin;
+    while (!bins.empty() && !is_home(bins.end - 1)) --bins.end;
+    if (bins.empty()) return;
+    mean_.Pool(box, bins, map, streams_,
+               static_cast<OutputOf<T>*>(job_.output) +
+                   plan_.BinOffset(member.box, bins.begin, 0));
+  }
+
   void FillIdleBoxes(int64_t group) {
     const std::vector<int32_t>& boxes = schedule_.idle_boxes();
     const int64_t end =
@@ -150,18 +176,20 @@ class ForwardWorker {
   const bool streams_;
   void (*const reduce_)(const Reduction<T>&);
   TapLister<Sum> lister_;
+  BinRows<T> mean_;
   std::vector<Sum> partial_;
   std::vector<int32_t> partial_codes_;
 };
 
 template <class T>
-class FewChannelWorker {
+class RunWorker {
  public:
-  FewChannelWorker(const Job& job, const Loops<T>& loops, int32_t threads)
+  RunWorker(const Job& job, const Loops<T>& loops, int32_t threads)
       : job_(job),
         plan_(job.plan),
         loops_(loops),
         threads_(threads),
+        streams_(Streams<T>(job)),
         mean_(plan_, loops) {}
 
   void operator()(int64_t task) {
@@ -169,15 +197,16 @@ class FewChannelWorker {
     const int64_t run = task % threads_ * kRunsPerThread + task / threads_;
     const int64_t rows = int64_t{plan_.num_boxes} * plan_.bin_rows();
     const int64_t runs = threads_ * kRunsPerThread;
-    const int64_t end = rows * (run + 1) / runs;
-    for (int64_t row = rows * run / runs; row < end;) {
-      const int32_t first = static_cast<int32_t>(row % plan_.bin_rows());
+    const int64_t begin = rows * run / runs;
+    int32_t box = static_cast<int32_t>(begin / plan_.bin_rows());
+    int32_t first = static_cast<int32_t>(begin % plan_.bin_rows());
+    for (int64_t left = rows * (run + 1) / runs - begin; left > 0; first = 0) {
       const int32_t count = static_cast<int32_t>(
-          std::min<int64_t>(end - row, plan_.bin_rows() - first));
-      PoolRows(static_cast<int32_t>(row / plan_.bin_rows()),
-               {first, first + count});
-      row += count;
+          std::min<int64_t>(left, plan_.bin_rows() - first));
+      PoolRows(box++, {first, first + count});
+      left -= count;
     }
+    if (streams_) FinishStreaming();
   }
 
  private:
@@ -188,7 +217,7 @@ class FewChannelWorker {
     if (box.image >= 0) {
       const T* image = static_cast<const T*>(job_.maps[box.map]) +
                        plan_.ImageOffset(box.map, box.image);
-      return mean_.Pool(box, bins, image, output);
+      return mean_.Pool(box, bins, image, streams_, output);
     }
     std::fill_n(output, plan_.BinOffset(0, bins.size(), 0),
                 EmptyOutput(plan_, loops_, box));
@@ -198,16 +227,17 @@ class FewChannelWorker {
   const Plan& plan_;
   const Loops<T>& loops_;
   const int32_t threads_;
-  FewChannelMean<T> mean_;
+  const bool streams_;
+  BinRows<T> mean_;
 };
 
 template <class T>
 void ForwardAs(const Job& job, const Loops<T>& loops) {
   const Plan& plan = job.plan;
   const int32_t threads = NumThreads(job.device, plan);
-  if (IsFewChannelMean(plan)) {
+  if (!TakesBands<T>(plan)) {
     return RunTasks(job.device, threads, threads * kRunsPerThread,
-                    [&] { return FewChannelWorker<T>(job, loops, threads); });
+                    [&] { return RunWorker<T>(job, loops, threads); });
   }
   const Schedule schedule(plan, kBandBytes / sizeof(T), threads);
   const int64_t tasks =

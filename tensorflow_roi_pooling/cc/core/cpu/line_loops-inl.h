@@ -1,4 +1,4 @@
-// The loops along a row of the map, for few_channels.h.
+// The loops along a row of the map, for line.h.
 //
 // Part of loops-inl.h, and so compiled once for each instruction set.
 
@@ -57,13 +57,23 @@ void BlendRowsLoop(const RowTaps<SumOf<T>>& taps, const T* image,
 }
 
 template <class Sum>
-void SpreadRowsLoop(const RowTaps<Sum>& row_taps, const Sum* line, Sum* sums) {
+void SpreadRowsLoop(const RowTaps<Sum>& row_taps, const Sum* line, Sum* sums,
+                    int64_t size) {
   constexpr int kLanes = kFullLanes<Sum>;
   const RowTaps<Sum> taps = row_taps;  // So that stores cannot alias it.
+  if (taps.chunks == taps.chunks_end) return;
+  const int32_t last = taps.chunks_end[-1];
   for (const Tap<Sum>* tap = taps.begin; tap != taps.end; ++tap) {
     Sum* const row = sums + tap->offset;
     const Sum weight = tap->weight;
-    for (const int32_t* at = taps.chunks; at != taps.chunks_end; ++at) {
+    const int32_t* end = taps.chunks_end;
+    if (tap->offset + last + kLanes > size) {
+      --end;
+      for (int32_t at = last; at < taps.row_size; ++at) {
+        row[at] += weight * line[at];
+      }
+    }
+    for (const int32_t* at = taps.chunks; at != end; ++at) {
       Store<kLanes>(Load<kLanes>(row + *at) + weight * Load<kLanes>(line + *at),
                     row + *at);
     }

@@ -10,6 +10,7 @@
   _Pragma("GCC unroll 8") for (int n = 0; n < kCount; ++n)
 
 #include "tensorflow_roi_pooling/cc/core/cpu/line_loops-inl.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/sample_loops-inl.h"
 
 // Covers the channels with the largest blocks that fit.
 template <class T, class Block, class... Arguments>
@@ -257,9 +258,11 @@ void ConvertLoop(const From* from, int64_t count, To* to) {
 
 template <class T, class Sum = SumOf<T>>
 constexpr Loops<T> kLoopsOf = {
-    SumLoop<T>,       MaxLoop<T, false>,   MaxLoop<T, true>,    SpreadLoop<T>,
-    DotLoop<T>,       ConvertLoop<Sum, T>, ConvertLoop<T, Sum>, kFullLanes<T>,
-    BlendRowsLoop<T>, SpreadRowsLoop<Sum>, ResampleLoop<Sum>};
+    SumLoop<T>,          MaxLoop<T, false>, MaxLoop<T, true>,
+    SpreadLoop<T>,       DotLoop<T>,        ConvertLoop<Sum, T>,
+    ConvertLoop<T, Sum>, SumSamplesLoop<T>, SpreadSamplesLoop<T>,
+    kFullLanes<T>,       BlendRowsLoop<T>,  SpreadRowsLoop<Sum>,
+    ResampleLoop<Sum>};
 
 template <class T>
 constexpr Loops<T> ByteLoops() {
@@ -267,6 +270,7 @@ constexpr Loops<T> ByteLoops() {
                     ReduceLoop<T, MaxBlock<T, false, false>>,
                     ReduceLoop<T, MaxBlock<T, true, false>>};
   loops.narrow = ConvertLoop<float, float>;
+  loops.sum_samples = SumSamplesLoop<T>;
   loops.chunk = kFullLanes<float>;
   loops.blend_rows = BlendRowsLoop<T>;
   loops.resample = ResampleLoop<float>;

@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "tensorflow_roi_pooling/cc/core/backend.h"
+#include "tensorflow_roi_pooling/cc/core/grids/points.h"
 
 namespace tf_roi::cpu {
 
@@ -85,7 +86,42 @@ inline void FinishStreaming() {
 #endif
 }
 
-// The rest serves few_channels.h.
+// The rest serves bin_rows.h.
+
+// The taps of consecutive bins along one axis.
+template <class Sum>
+struct TapTable {
+  const Tap<Sum>* taps;
+  const int32_t* starts;  // Of each bin's taps, and then their end.
+  int32_t bins;
+
+  const Tap<Sum>* begin(int32_t n) const { return taps + starts[n]; }
+  const Tap<Sum>* end(int32_t n) const { return begin(n + 1); }
+  int32_t count(int32_t n) const { return starts[n + 1] - starts[n]; }
+  bool empty() const { return starts[bins] == 0; }
+};
+
+// The extrapolation value's part in each bin of some rows of a box.
+struct Extrapolations {
+  const Plan& plan;
+  const float *row_shares, *column_shares;  // On the map.
+
+  template <class Sum>
+  Sum At(int32_t i, int32_t j) const {
+    return point_grid::Extrapolation<Sum>(plan, row_shares[i],
+                                          column_shares[j]);
+  }
+};
+
+// Some rows of a box's bins.
+template <class Sum>
+struct Bins {
+  TapTable<Sum> rows, columns;
+  int32_t channels;
+  int32_t bin_stride;                    // In the output or its gradient.
+  const Extrapolations* extrapolations;  // Null if all are 0.
+};
+
 constexpr int32_t kFewChannels = 4;
 constexpr int32_t kMaxChunk = 16;
 constexpr int32_t kRowsAhead = 4;
@@ -140,11 +176,19 @@ struct Loops {
   void (*narrow)(const Sum* from, int64_t count, OutputOf<T>* to);
   void (*widen)(const T* from, int64_t count, Sum* to);
 
+  // `sum` for each of the bins, and its transpose. `streams` is as in
+  // Reduction.
+  void (*sum_samples)(const Bins<Sum>&, const T* image, bool streams,
+                      OutputOf<T>* output);
+  void (*spread_samples)(const Bins<Sum>&, const T* gradient, Sum* sums);
+
   int32_t chunk;
   // Sets the chunks of `line` to the weighted sum of the rows.
   void (*blend_rows)(const RowTaps<Sum>&, const T* image, Sum* line);
-  // Its transpose, which adds whole chunks even past the end of a row.
-  void (*spread_rows)(const RowTaps<Sum>&, const Sum* line, Sum* sums);
+  // Its transpose. It adds whole chunks even past the end of a row, but touches
+  // only the `size` elements of `sums`.
+  void (*spread_rows)(const RowTaps<Sum>&, const Sum* line, Sum* sums,
+                      int64_t size);
   void (*resample)(const Resampling<Sum>&, const Sum* from, Sum* to);
 };
 

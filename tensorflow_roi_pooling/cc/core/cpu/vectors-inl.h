@@ -83,6 +83,13 @@ TF_ROI_SHARED Vector<int32_t, kLanes> LoadUint8(const void* from) {
         _mm_cvtsi64_si128(LoadBytes<int64_t>(from)));
   }
 #endif
+#ifdef __x86_64__
+  if constexpr (kLanes == 4) {
+    const __m128i bytes = _mm_cvtsi32_si128(LoadBytes<int32_t>(from));
+    return (Ints)_mm_unpacklo_epi16(_mm_unpacklo_epi8(bytes, __m128i{}),
+                                    __m128i{});
+  }
+#endif
   return __builtin_convertvector(LoadBytes<Vector<uint8_t, kLanes>>(from),
                                  Ints);
 }

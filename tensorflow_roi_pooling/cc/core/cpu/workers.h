@@ -11,18 +11,6 @@
 
 namespace tf_roi::cpu {
 
-// The threads worth waking, judged by the sizes of the maps and the output.
-inline int32_t NumThreads(const TfRoiDevice& device, const Plan& plan) {
-  constexpr int64_t kElementsPerThread = 16384;
-  if (device.parallel_for == nullptr) return 1;
-  int64_t elements = plan.outputs();
-  for (int32_t map = 0; map < plan.num_maps; ++map) {
-    elements += plan.ImageOffset(map, plan.batch);
-  }
-  return static_cast<int32_t>(std::clamp<int64_t>(
-      elements / kElementsPerThread, 1, std::max(device.num_threads, 1)));
-}
-
 // Each thread makes one worker, which holds its scratch memory, and calls
 // worker(task) on tasks from a shared counter. Throws std::bad_alloc on the
 // calling thread if a worker did.
