@@ -1,7 +1,7 @@
 """The rows of the table: each detector, and the ways in which it is run."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from benchmarks.detectors import matterport, model_garden, object_detection
@@ -11,7 +11,7 @@ class Way(NamedTuple):
     name: str
     xla: str  # "whole", "clusters" or "none".
     is_enabled: bool = False
-    settings: dict[str, Any] = {}  # For the builder.
+    settings: Mapping[str, Any] = {}  # For the builder.
 
 
 class Case(NamedTuple):

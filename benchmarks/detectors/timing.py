@@ -1,4 +1,4 @@
-"""Runs each way in a process of its own, so that none finds another's convolutions already tuned."""
+"""Runs each way in a process of its own, so that none finds its convolutions already tuned."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""A trained face detector finds the same faces after the one-line switch."""
+"""A trained face detector finds the same faces under `roi.enable()`."""
 
 from unittest import mock
 
@@ -7,9 +7,9 @@ import mtcnn
 import numpy as np
 import pytest
 import skimage
-import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
+from tensorflow_roi_pooling.python.ops import api
 
 
 def grace_hopper():
@@ -29,8 +29,9 @@ PHOTOGRAPHS = {
 def test_the_same_faces(monkeypatch, name):
     detector, image = mtcnn.MTCNN(), PHOTOGRAPHS[name]()
     expected = detector.detect_faces(image)
-    monkeypatch.setattr(tf.image, "crop_and_resize", ours := mock.Mock(wraps=roi.crop_and_resize))
-    actual = detector.detect_faces(image)
+    monkeypatch.setattr(api, "crop", ours := mock.Mock(wraps=api.crop))
+    with roi.enable():
+        actual = detector.detect_faces(image)
     assert ours.call_count == 2
     assert len(expected) >= (2 if name == "two_faces" else 1)
     for got, wanted in zip(actual, expected, strict=True):

@@ -30,7 +30,6 @@ def public(stand_in: str | None = None, **own_names: str) -> Callable[[Function]
         name = f"{stand_in}.{function.__name__}" if stand_in else function.__name__
 
         # TensorFlow's `add_dispatch_support` does this too, but costs an eager call up to 10 µs.
-        @functools.wraps(function)
         def op(*args: Any, **kwargs: Any) -> Any:
             try:
                 return function(*args, **kwargs)
@@ -41,21 +40,27 @@ def public(stand_in: str | None = None, **own_names: str) -> Callable[[Function]
                     error.args = (f"{name}: {own_names.get(match[2], match[2])}{match[3]}",)
                 raise
 
-        @functools.wraps(function)
         def as_loaded(*args: Any, **kwargs: Any) -> Any:
             """A file from before release 0.3 may feed it 16-bit geometry. No later one can."""
             return op(**precision.widened(signature.bind(*args, **kwargs).arguments))
 
-        # AutoGraph would slowly rewrite the whole library. It goes by a mark on this wrapper, so
-        # the op takes the mark, and an eager call is spared the wrapper's several microseconds.
-        marks = vars(tf.autograph.experimental.do_not_convert(function))
         for wrapper in (op, as_loaded):
-            # tf_keras does not look through `functools.wraps` for the arguments.
-            vars(wrapper).update(marks, __signature__=signature)
-            # tf.function would swap an argument for what it wraps, which has no mark.
-            del vars(wrapper)["__wrapped__"]
+            stand_for(function, wrapper)
         package = "tensorflow_roi_pooling.compat" if stand_in else "tensorflow_roi_pooling"
         private.register_for_tf_keras(f"{package}.{name}", op, as_loaded)
         return cast(Function, op)
 
     return decorate
+
+
+def stand_for(function: Callable[..., Any], wrapper: Callable[..., Any]) -> None:
+    """Gives `wrapper` the name and the signature of `function`, and keeps AutoGraph out of it."""
+    functools.update_wrapper(wrapper, function, updated=())
+    # tf.function would swap an argument for what it wraps, which has no mark.
+    del vars(wrapper)["__wrapped__"]
+    # AutoGraph would slowly rewrite the whole library. It goes by a mark on its own wrapper, so
+    # ours takes the mark, and an eager call is spared that wrapper's several microseconds.
+    marks = vars(tf.autograph.experimental.do_not_convert(lambda: None))
+    vars(wrapper).update({name: marks[name] for name in marks.keys() - {"__wrapped__"}})
+    # tf_keras does not look through a wrapper for the arguments.
+    vars(wrapper)["__signature__"] = inspect.signature(function)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-import tensorflow as tf
 import wrapt
 
 from tensorflow_op_kit import FallbackWarning, tracing_for_xla
 from tensorflow_roi_pooling.python.library import LIBRARY
+from tensorflow_roi_pooling.python.ops.public import stand_for
 from tensorflow_roi_pooling.python.switch import fit
 from tensorflow_roi_pooling.python.switch.table import SWITCHES, Switch
 
@@ -99,8 +99,9 @@ def _switch_module(module_name: str, module: ModuleType) -> None:
     _awaited.discard(module_name)
     for switch in SWITCHES:
         name = _full_name(switch)
-        if not _is_enabled or switch.module != module_name or name in _undo:
+        if not _is_enabled or switch.module != module_name:
             continue
+        _undo.pop(name, lambda: None)()  # The module may have been reloaded since.
         if reason := fit.misfit(switch, module):
             _states[name] = f"left: {reason}"
             _warn_once(name, reason)
@@ -144,12 +145,7 @@ def _switched(switch: Switch, original: Callable[..., Any]) -> Callable[..., Any
         _warn_once(f"a call of {_full_name(switch)}", reason)
         return result
 
-    signature = inspect.signature(original)
-    switched = tf.autograph.experimental.do_not_convert(switched)
-    functools.update_wrapper(switched, original, updated=())
-    # As in `public`: Keras does not look through a wrapper, and tf.function would unwrap it.
-    vars(switched)["__signature__"] = signature
-    del vars(switched)["__wrapped__"]
+    stand_for(original, switched)
     return switched
 
 
