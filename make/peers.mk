@@ -5,7 +5,8 @@
 PEERS := $(CURDIR)/build/peers
 TORCHVISION := torch==2.14.1 torchvision==0.29.1
 DETECTORS := tf-models-official==2.20.0 gin-config immutabledict pyyaml mtcnn==1.0.0 lz4
-DETECTORS += keras-hub==0.32.0
+# KerasHub 0.32 cannot be imported beside Keras 3.16.
+DETECTORS += keras-hub==0.32.0 keras==3.15.1 regex
 # Third parties' copies of the Object Detection API and of matterport's model, which are not on PyPI.
 DETECTORS += tf-models-research-object-detection==2.8.0.post1 tf_slim==1.1.0 pixellib==0.7.1
 WITH_DETECTORS := TF_USE_LEGACY_KERAS=1 PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python \

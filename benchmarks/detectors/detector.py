@@ -91,7 +91,8 @@ def _let_some_pass(layer: Any, outputs: tf.Tensor, scores: ClassLayer, wanted: i
     """Lowers all classes but the background by the amount that leaves `wanted` candidates."""
     logits = np.reshape(tf.cast(outputs, tf.float32), (-1, scores.classes))
     odds = logits[:, 1:] - (logits[:, :1] if scores.is_softmax else 0.0)
-    last = np.partition(odds, -wanted, axis=None)[-wanted]
-    shift = last - np.log(scores.threshold / (1 - scores.threshold))
+    # Halfway between two, so that no rounding decides.
+    between = np.sort(np.partition(odds, -wanted - 1, axis=None)[-wanted - 1 :])[:2].mean()
+    shift = between - np.log(scores.threshold / (1 - scores.threshold))
     is_object = np.arange(layer.bias.shape[0]) % scores.classes > 0
     layer.bias.assign(layer.bias.numpy() - shift * is_object)

@@ -15,12 +15,15 @@ _UNUSED = {
     "cv2",
     "distutils",
     "imantics",
+    "kagglehub",
+    "sentencepiece",
     "pycocotools",
     "tensorflow_datasets",
     "tensorflow_hub",
     "tensorflow_io",
     "tensorflow_model_optimization",
     "tensorflow_text",
+    "tokenizers",
 }
 
 

@@ -1,18 +1,43 @@
-"""The recipes of docs/migration.md for code that is built on `tf.image.crop_and_resize`."""
+"""The recipes of docs/migration.md for code that is built on stock TensorFlow ops."""
+
+import itertools
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.support import running
 
-@pytest.mark.parametrize("keyword", ["box_ind", "box_indices"])
-def test_tensorflow_1_s_keywords(recipes, keyword):
-    image = np.arange(40, dtype=np.float32).reshape(2, 4, 5, 1)
-    arguments = {"boxes": [[0.1, 0.2, 1.3, 0.9]], keyword: [1], "crop_size": (3, 2)}
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        crops = recipes.crop_and_resize_v1, tf.compat.v1.image.crop_and_resize
-        actual, expected = session.run([crop(image, **arguments) for crop in crops])
-    np.testing.assert_allclose(actual, expected, 1e-6)
+
+def pooled_by_rounding_down(features, box, bins):
+    """One box, and the gradient of the sum of its bins."""
+    corners = (box.reshape(2, 2) * np.float32(features.shape[:2])).astype(int).T
+    rows, columns = (
+        list(itertools.pairwise([*(near + np.arange(count) * ((far - near) // count)), far]))
+        for (near, far), count in zip(corners, bins, strict=True)
+    )
+    pooled, gradient = np.zeros((*bins, features.shape[2])), np.zeros_like(features)
+    for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
+        cells = slice(*row), slice(*column)
+        pooled[i, j] = features[cells].max((0, 1))
+        gradient[cells] += features[cells] == pooled[i, j]
+    return pooled, gradient
+
+
+@pytest.mark.parametrize("mode", running.MODES)
+def test_a_hand_written_keras_layer(recipes, mode):
+    random = np.random.default_rng(0)
+    features = np.float32(random.normal(size=(2, 40, 53, 3)))
+    near = random.uniform(0, 0.5, (2, 20, 2))
+    boxes = np.float32(np.concatenate([near, near + random.uniform(0.15, 0.5, near.shape)], 2))
+    boxes[0, 0] = 0, 0, 1, 1
+    pool = running.with_gradient(lambda x, boxes: recipes.keras_roi_pooling(x, boxes, 3, 7))
+    upstream = np.ones((2, 20, 3, 7, 3), np.float32)
+    pooled, gradient = running.run("/CPU:0", mode, pool, upstream, features, boxes)
+    for image in range(2):
+        expected = [pooled_by_rounding_down(features[image], box, (3, 7)) for box in boxes[image]]
+        np.testing.assert_array_equal(pooled[image], [values for values, _ in expected])
+        np.testing.assert_array_equal(gradient[image], sum(part for _, part in expected))
 
 
 def test_a_pasted_mask_fills_its_box(recipes):

@@ -27,6 +27,7 @@ def assert_same(before, after, tolerance=0.0):
     pairs = zip(*map(tf.nest.flatten, (before, after)), strict=True)
     for position, (expected, actual) in enumerate(pair for pair in pairs if pair[0] is not None):
         expected, actual = (tf.convert_to_tensor(x).numpy() for x in (expected, actual))
+        assert np.isfinite(expected).all()
         limit = tolerance * np.abs(expected).max(initial=0)
         np.testing.assert_allclose(actual, expected, 0, limit, err_msg=str(position), strict=True)
 

@@ -16,8 +16,9 @@ from tests.switch import scenes
 def test_its_suppression_layer(levels, box_format, threshold):
     layer = load("keras_hub").layers.NonMaxSuppression(box_format, False, 0.4, threshold, 60)
     boxes, scores = scenes.candidates(0, count=700, levels=levels)
-    results = comparing.before_and_after(layer, boxes[:, :, 0], scores, xla=True)
-    comparing.assert_same(*results, 1e-6)
+    _, after = comparing.before_and_after(layer, boxes[:, :, 0], scores, xla=True)
+    # In a graph, the original loses some boxes that it keeps eagerly.
+    comparing.assert_same(layer(boxes[:, :, 0], scores), after, 1e-6)
 
 
 @pytest.mark.parametrize("aligned", [False, True])
@@ -31,8 +32,8 @@ def test_sam_3_s_roi_align(aligned, reach, mode):
     )
     boxes = scenes.candidates(0, count=6)[0][0, :, 0] + [-3, -4, 2, reach]
     rois = np.float32(np.hstack([np.arange(6)[:, None] % 2, boxes]))
-    maps, upstream = (random.random(x, np.float32) for x in [(2, 26, 27, 3), (6, 2, 3, 3)])
-    align = running.with_gradient(lambda x: module.roi_align(*x, (2, 3), 26, 27, 3, 0.25, aligned))
+    maps, upstream = (random.random(x, np.float32) for x in [(2, 27, 27, 3), (6, 3, 3, 3)])
+    align = running.with_gradient(lambda x: module.roi_align(*x, (3, 3), 27, 27, 3, 0.25, aligned))
     before = align(upstream, [tf.constant(maps), tf.constant(rois)])
     with roi.enable():
         after = running.run("/CPU:0", mode, align, upstream, [maps, rois])

@@ -43,10 +43,20 @@ def without_masks_at_the_edge(outputs):
     return outputs | {"masks": outputs["masks"][is_inside]}
 
 
-@pytest.mark.parametrize("xla", [False, True])
-def test_a_whole_detector(built, xla):
-    results = comparing.before_and_after(built.detect, *built.inputs.values(), xla=xla)
+def test_a_whole_detector(built):
+    results = comparing.before_and_after(built.detect, *built.inputs.values())
     comparing.assert_same_detections(*map(without_masks_at_the_edge, results))
+
+
+def test_under_xla(built):
+    """XLA rounds the proposals otherwise, so the same holds for their scores."""
+    results = comparing.before_and_after(
+        lambda *x: built.model(x), *built.inputs.values(), xla=True
+    )
+    is_inside = tf.reduce_max(results[0][4], 2) < 1.0
+    assert np.sum(is_inside) > 100
+    compared = [(proposals, scores[is_inside]) for _, scores, _, _, proposals, *_ in results]
+    comparing.assert_same(*compared, 1e-4)
 
 
 def test_in_a_session_as_it_ships(built):
@@ -60,29 +70,39 @@ def test_in_a_session_as_it_ships(built):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-def test_its_losses_and_gradients(built):
-    network, random = matterport.build("training", 128, 2, small=True), np.random.default_rng(0)
-    model, config, library = network.keras_model, network.config, load("mrcnn.model")
-    for layer in built.model.layers:
-        if layer.weights:
-            model.get_layer(layer.name).set_weights(layer.get_weights())
+def training_inputs(built, network):
+    random, library = np.random.default_rng(0), load("mrcnn.model")
     boxes = np.int32([128 * detector.random_objects(random) + [0, 0, 1, 1] for _ in range(2)])
     classes = random.integers(1, 5, boxes.shape[:2], np.int32)
+    np.random.seed(0)  # The library samples anchors with it.
     targets = [
-        library.build_rpn_targets(None, network.anchors, *x, config)
-        for x in zip(classes, boxes, strict=True)
+        library.build_rpn_targets(None, network.anchors, *objects, network.config)
+        for objects in zip(classes, boxes, strict=True)
     ]
     matches, deltas = map(np.stack, zip(*targets, strict=True))
     masks = random.random((2, 56, 56, detector.OBJECTS)) < 0.5
-    images, meta, _ = built.inputs.values()
-    inputs = [images, meta, matches[..., None], deltas, classes, np.float32(boxes), masks]
+    images, meta, _ = (tensor.numpy() for tensor in built.inputs.values())
+    return [images, meta, matches[..., None], deltas, classes, boxes, masks]
 
-    def losses():
-        outputs = dict(zip(model.output_names, model(inputs), strict=True))
-        return {name: outputs[name] for name in outputs if name.endswith("_loss")}
 
-    comparing.assert_same_training(
-        *comparing.before_and_after(
-            lambda: comparing.with_gradients(losses, lambda: model.trainable_variables)
-        )
-    )
+def test_its_losses_and_gradients(built, monkeypatch):
+    """In sessions, as the model for training can be built in no other way."""
+    monkeypatch.setattr(tf.random, "shuffle", tf.identity)
+    weights = {layer.name: layer.get_weights() for layer in built.model.layers if layer.weights}
+
+    def run(is_enabled):
+        with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+            network = matterport.build("training", 128, 2, small=True)
+            model = network.keras_model
+            for name, values in weights.items():
+                model.get_layer(name).set_weights(values)
+            outputs = zip(model.output_names, model.outputs, strict=True)
+            losses = {name: output for name, output in outputs if name.endswith("_loss")}
+            gradients = tf.gradients(list(losses.values()), model.trainable_variables)
+            assert bool(roi.stock_ops(graph)) != is_enabled
+            feed = dict(zip(model.inputs, training_inputs(built, network), strict=True))
+            return session.run((losses, gradients), feed)
+
+    before = run(False)
+    with roi.enable():
+        comparing.assert_same_training(before, run(True))

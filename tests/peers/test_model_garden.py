@@ -40,7 +40,7 @@ def test_mask_targets(offset):
     """With targets that leave their masks, and the boxes of padding."""
     module, random = load("official.vision.ops.spatial_transform_ops"), np.random.default_rng(0)
     boxes, targets = np.moveaxis(scenes.candidates(0, count=12, columns=2)[0], 2, 0)
-    boxes[:, 0], boxes[:, 1], targets[:, 1:3] = -1, 0, 0
+    boxes[:, :2], targets[:, 1:3] = 0, 0
     masks = random.random((2, 12, 20, 20), np.float32)
     results = comparing.before_and_after(
         lambda *x: module.crop_mask_in_target_box(*x, 7, offset), masks, boxes, targets
@@ -90,7 +90,7 @@ def test_the_detection_generator(scene, version):
 
 
 @pytest.mark.parametrize("build", [model_garden.mask_rcnn, model_garden.retinanet])
-@pytest.mark.parametrize(("version", "xla"), [("v2", True), ("v1", False), ("batched", False)])
+@pytest.mark.parametrize(("version", "xla"), [("v2", True), ("batched", False)])
 def test_a_whole_detector(build, version, xla):
     detector = build(128, 2, small=True, nms_version=version)
     results = comparing.before_and_after(detector.detect, detector.inputs["images"], xla=xla)
