@@ -98,3 +98,22 @@ def test_native_is_refused_without_the_kernels(tmp_path, monkeypatch):
     monkeypatch.setattr(native, "LIBRARY", type("Absent", (), {"failure": "they are absent"}))
     with pytest.raises(roi.ExportError, match="needs the compiled kernels, but they are absent"):
         roi.export_model(tmp_path / "model", tmp_path / "out", to="native")
+
+
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_a_detectors_other_ops_convert_while_the_switch_is_on(to, tmp_path):
+    def serve(image, boxes, indices):
+        picks = tf.cast(image[..., 0], tf.int32) % 3
+        kept = tf.image.non_max_suppression(boxes, boxes[:, 0], 3)
+        return {
+            "picked": tf.gather(image, picks, axis=-1, batch_dims=3),
+            "doubled": tf.image.resize(image, [14, 18], "nearest"),
+            "resized": tf.image.resize(image, [10, 6], "nearest"),
+            "kept": tf.gather(indices, kept) + 0 * kept,
+        }
+
+    stock = models.save(tmp_path / "model", serve, SPECS)
+    with roi.enable():
+        path = models.exported(tmp_path / "model", to, check=INPUTS)
+    models.assert_same(models.load(path)(**INPUTS), stock(**INPUTS))
+    assert b"tf_half_pixel_for_nn" not in path.read_bytes()

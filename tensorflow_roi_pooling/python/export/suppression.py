@@ -1,8 +1,5 @@
 """Reads our suppression and TensorFlow's as calls, which any `Run` can then compute."""
 
-from typing import Any
-
-import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
 
 from tensorflow_roi_pooling.compat.tf_image import of_each_class, of_one_class
@@ -12,6 +9,7 @@ from tensorflow_roi_pooling.python.export.graphs import Tensors
 from tensorflow_roi_pooling.python.nms import native
 from tensorflow_roi_pooling.python.nms.call import ALL_ROWS, PLANE_FORMATS, Run, with_rows
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
+from tensorflow_roi_pooling.python.stand_ins import number_if_known
 
 COMBINED = "CombinedNonMaxSuppression"
 _OUTPUTS_OF_V5 = {
@@ -43,14 +41,8 @@ def compute(node: NodeDef, inputs: Tensors, run: Run) -> Tensors:
 
     # The stock ops' inputs and attributes have the order and the names of these arguments.
     options = {name: value for name, value in attributes.items() if not name.startswith("T")}
-    given = [*inputs[:2], *map(_number_if_known, inputs[2:])]
+    given = [*inputs[:2], *map(number_if_known, inputs[2:])]
     if node.op == COMBINED:
         return list(of_each_class(node.op, run, *given, **options))
     outputs = of_one_class(node.op, run, *given, **options)
     return [outputs[position] for position in _OUTPUTS_OF_V5[node.op]]
-
-
-def _number_if_known(tensor: tf.Tensor) -> Any:
-    """A sigma that is known to be 0 needs no soft suppression."""
-    known = tf.get_static_value(tensor)
-    return tensor if known is None else known.item()

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.export import (
@@ -23,6 +24,13 @@ from tensorflow_roi_pooling.python.portable.sweep import DISTINCT_BINS
 OPSET = 18
 
 _MISSING_OP = r"No Op registered for (\w+)"
+_SPECIAL_PASSES = {
+    "remove_redundant_upsample": "Upsample",
+    "const_dequantize_optimizer": "DequantizeLinear",
+    "q_dq_optimizer": "DequantizeLinear",
+    "einsum_optimizer": "Einsum",
+}
+"""The op that each of these passes of tf2onnx works on."""
 _OLD_LOOP_HINT = (
     ". The cause may be a TensorFlow 1 loop (LoopCond): build the graph after "
     "tf.compat.v1.enable_control_flow_v2(), or on the native RoI ops"
@@ -105,11 +113,22 @@ def _convert(model: Model, frozen: freezing.Frozen) -> Any:
             custom_rewriter=[_keep_meanings],
             custom_op_handlers={onnx_nodes.CARRIER_OP: (onnx_nodes.unpack, [])},
         )
-    optimized = optimizer.optimize_graph(converted, optimizers=_optimizers())
+    _update_resizes(converted)
+    optimized = optimizer.optimize_graph(converted, optimizers=_optimizers(converted))
     return optimized.make_model(f"signature {min(model.signatures)}")
 
 
-def _optimizers() -> dict[str, Any]:
+def _update_resizes(graph: Any) -> None:
+    """tf2onnx writes a mode that opset 13 has dropped. Rounding half a cell lower is the same."""
+    for node in graph.get_nodes():
+        if node.get_attr_value("coordinate_transformation_mode") == b"tf_half_pixel_for_nn":
+            node.set_attr("coordinate_transformation_mode", "half_pixel")
+            node.set_attr("nearest_mode", "round_prefer_ceil")
+        for body in (node.get_body_graphs() or {}).values():
+            _update_resizes(body)
+
+
+def _optimizers(graph: Any) -> dict[str, Any]:
     """tf2onnx's passes, less the two steps that write a Reshape which fails on an empty tensor."""
     from tf2onnx import optimizer
 
@@ -119,7 +138,10 @@ def _optimizers() -> dict[str, Any]:
 
     passes = {**optimizer._get_optimizers(), "optimize_transpose": Transposes}
     del passes["reshape_optimizer"]
-    return passes
+    # Each pass copies the whole graph, also if that has nothing for it.
+    ops = graph.dump_node_statistics()
+    idle = {name for name, op in _SPECIAL_PASSES.items() if op not in ops}
+    return {name: each for name, each in passes.items() if name not in idle}
 
 
 def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
@@ -132,6 +154,8 @@ def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
             node.set_attr("handles_nan", True)  # Else it becomes products, which spread a NaN.
         if node.type == "Reshape":
             node.set_attr("allowzero", 1)  # Else a size of 0 stands for the input's own size.
+        if node.type == "GatherV2" and node.get_attr_value("batch_dims", 0):
+            _count_axes_from_the_start(graph, node)
         # Else a constant limit is made int64 in place, though the loop's body may read it too.
         if node.type in graphs.LOOPS and (limit := node.inputs[1:]) and limit[0].is_const():
             own = graph.make_const(f"{node.name}/limit", limit[0].get_tensor_value(as_list=False))
@@ -143,3 +167,14 @@ def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
                     node, "Identity", part.output[0], input_index=position
                 )
     return graph.get_nodes()
+
+
+def _count_axes_from_the_start(graph: Any, gather: Any) -> None:
+    """Else a gather within batches gets a Transpose that names axes twice."""
+    ranks = [graph.get_rank(tensor) for tensor in gather.input[:2]]
+    if None not in ranks and gather.inputs[2].is_const():
+        axis = gather.inputs[2].get_tensor_value(as_list=False) % ranks[0]
+        own = graph.make_const(f"{gather.name}/axis_from_start", np.asarray(axis))
+        graph.replace_input(gather, gather.input[2], own.output[0], 2)
+        if (batch_dims := gather.get_attr_value("batch_dims")) < 0:
+            gather.set_attr("batch_dims", batch_dims + ranks[1])
