@@ -95,6 +95,26 @@ def test_tensorflow_1_control_flow(to, tmp_path):
     models.assert_same(run(**INPUTS), _run(path, ["crops"], INPUTS))
 
 
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_branches_and_loops_within_a_loop(to, tmp_path):
+    def each(row):
+        def doubled():
+            return tf.while_loop(lambda x: x[0] < 20.0, lambda x: [x * 2.0], [row])[0], 1
+
+        values, flag = tf.cond(row[0] > 0.0, doubled, lambda: (row[:1], 0))
+        padded = tf.pad(values, [[0, 3 - tf.size(values)]])
+        padded.set_shape([3])  # The frozen graph has this only where the rows are stacked.
+        return padded, flag
+
+    with _frozen(path := tmp_path / "frozen.pb"):
+        rows = v1.placeholder(tf.float32, [None, 2], "rows")
+        results = tf.map_fn(each, rows, fn_output_signature=(tf.float32, tf.int32))
+        tf.identity(results[0], "values"), tf.identity(results[1], "flags")
+    run = models.load(models.exported(path, to, outputs=["values", "flags"]))
+    expected = {"values": np.float32([[24, 8, 0], [-1, 0, 0]]), "flags": np.int32([1, 0])}
+    models.assert_same(run(rows=np.float32([[3, 1], [-1, 5]])), expected)
+
+
 @pytest.mark.parametrize("to", models.FORMATS)
 def test_a_graph_that_tensorflow_2_froze(to, tmp_path):
     gain = tf.Variable(2.0)

@@ -103,13 +103,18 @@ def test_only_the_signature_is_narrowed(tmp_path):
     assert model.signatures["serving_default"].structured_input_signature[1]["x"].shape == [3]
 
 
-def test_a_branch_that_the_shape_rules_out(tmp_path):
+def test_branches_that_the_shape_rules_out(tmp_path):
     def serve(x):
-        return {"y": tf.cond(tf.size(x) > 4, lambda: x[4], lambda: x[0])}
+        return {
+            "by_value": tf.cond(x[0] > 9.0, lambda: x[4], lambda: x[0]),
+            "by_size": tf.cond(tf.size(x) > 4, lambda: x[:4], lambda: tf.tile(x, [3])),
+        }
 
     models.save(tmp_path / "model", serve, {"x": tf.TensorSpec([None])})
-    run = models.load(models.exported(tmp_path / "model", "savedmodel", shapes={"x": [2]}))
-    assert run(x=np.float32([7, 8]))["y"] == 7
+    path = models.exported(tmp_path / "model", "savedmodel", shapes={"x": [2]})
+    assert _output_shapes(path) == {"by_value": [], "by_size": [6]}
+    expected = {"by_value": np.float32(7), "by_size": np.float32([7, 8] * 3)}
+    models.assert_same(models.load(path)(x=np.float32([7, 8])), expected)
 
 
 @pytest.mark.parametrize(

@@ -186,9 +186,13 @@ def shape_constant(name: str, shape: tf.TensorShape) -> NodeDef:
 
 def scalar_constants(body: GraphDef | FunctionDef) -> dict[str, Any]:
     """The value of each node that is a constant scalar."""
-    tensors = {x.name: x.attr["value"].tensor for x in nodes_of(body) if x.op == "Const"}
+    tensors = {
+        node.name: node.attr["value"].tensor for node in nodes_of(body) if node.op == "Const"
+    }
     return {
-        name: tf.make_ndarray(x).item() for name, x in tensors.items() if not x.tensor_shape.dim
+        name: tf.make_ndarray(tensor).item()
+        for name, tensor in tensors.items()
+        if not tensor.tensor_shape.dim and tf.as_dtype(tensor.dtype).is_numpy_compatible
     }
 
 

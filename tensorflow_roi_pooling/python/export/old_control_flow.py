@@ -140,8 +140,7 @@ class _Flat:
                 continue
             scopes = max(map(self.scopes_of, node.input), key=len)
             if node.op != "Merge" or self.is_of_loop(node):
-                first = 0 if node.op != "Merge" else self.producer(node.input[0]).op != "Enter"
-                node.input[:] = [node.input[first], *node.input[:first], *node.input[first + 1 :]]
+                node.input.sort(key=lambda tensor: self.producer(tensor).op == "NextIteration")
                 loops[scopes].append(node)
                 continue
             node.input.sort(key=lambda tensor: self.scopes_of(tensor)[-1].branch)
@@ -204,16 +203,16 @@ class _Flat:
         ]
 
     def _cut_out_branches(self, merges: list[NodeDef], predicate: str, depth: int) -> None:
-        captured = self._captured([x for merge in merges for x in merge.input], depth)
+        returned = [tensor for merge in merges for tensor in merge.input]
+        # tf2onnx passes over an If that takes nothing.
+        captured = self._captured(returned, depth) or [predicate]
         results = [f"{merge.name}:0" for merge in merges]
         choice = self._add(f"{merges[0].name}/If", "If", [predicate, *captured], results, depth - 1)
         choice.attr["Tcond"].type = self._type(predicate)
         for name, tensors in (("Tin", captured), ("Tout", results)):
-            choice.attr[name].list.SetInParent()
             choice.attr[name].list.type.extend(map(self._type, tensors))
         for side, name in enumerate(("else_branch", "then_branch")):
-            returned = [merge.input[side] for merge in merges]
-            choice.attr[name].func.name = self._function(captured, returned, depth)
+            choice.attr[name].func.name = self._function(captured, returned[side::2], depth)
         for position, merge in enumerate(merges):
             _pass_on(merge, f"{choice.name}:{position}")
 

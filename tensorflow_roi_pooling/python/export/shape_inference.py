@@ -42,9 +42,11 @@ class _Reservation:
     node: NodeDef
     items: list[tf.TensorShape]
 
-    def record(self, body: GraphDef | FunctionDef, stack: NodeDef) -> None:
+    def record(
+        self, body: GraphDef | FunctionDef, stack: NodeDef, declared: tf.TensorShape
+    ) -> None:
         """TFLite needs to be told the items' shape, where the list is made and where stacked."""
-        if (shape := _common(self.items)).rank is not None:
+        if (shape := _common(self.items).merge_with(declared)).rank is not None:
             _set_input(self.body, self.node, 0, shape)
             _set_input(body, stack, 1, shape)
             self.node.attr["shape_type"].type = tf.int32.as_datatype_enum
@@ -167,8 +169,7 @@ class _Inference:
     ) -> list[_Value] | None:
         """None for other ops, to which a list is just a variant."""
         if node.op == "TensorListReserve":
-            length = tf.fill([inputs[1]], 0).shape[0]  # This evaluates it, if that can be done.
-            return [_List(length, None, _Reservation(body, node, []))]
+            return [_List(_count_if_known(inputs[1]), None, _Reservation(body, node, []))]
         if node.op == "TensorListFromTensor" and (shape := _tensor(inputs[0]).shape):
             return [_List(shape[0], shape[1:])]
         if not inputs or not isinstance(held := inputs[0], _List):
@@ -182,15 +183,22 @@ class _Inference:
         if node.op == "TensorListGetItem" and held.item is not None:
             return [_unknown(node.attr["element_dtype"].type, held.item)]
         if node.op == "TensorListStack" and held.item is not None:
+            sizes = tf.get_static_value(inputs[1])
+            is_ranked = sizes is not None and sizes.ndim
+            declared = tf.TensorShape([None if x < 0 else x for x in sizes] if is_ranked else None)
             if held.origin:
-                self.edits.append(functools.partial(held.origin.record, body, node))
-            shape = tf.TensorShape([held.length]).concatenate(held.item)
+                self.edits.append(functools.partial(held.origin.record, body, node, declared))
+            shape = tf.TensorShape([held.length]).concatenate(held.item.merge_with(declared))
             return [_unknown(node.attr["element_dtype"].type, shape)]
         return None
 
     def run_control_flow(self, node: NodeDef, inputs: list[_Value]) -> list[_Value]:
         mark = len(self.edits)
         try:
+            if node.op in _BRANCHES and (taken := _branch_taken(node, inputs[0])):
+                outputs = self.call(taken, inputs[1:])
+                self.edits.append(functools.partial(_call_instead, node, taken))
+                return outputs
             if node.op in _BRANCHES:
                 branches = [self.call(x, inputs[1:]) for x in graphs.called_functions(node)]
                 return [_join(*each) for each in zip(*branches, strict=True)]
@@ -254,6 +262,27 @@ class _Inference:
 def _inputs_of(body: GraphDef | FunctionDef, node: NodeDef) -> list[str]:
     names = [name for name in node.input if not name.startswith("^")]
     return [*map(graphs.tensor_name, names)] if isinstance(body, GraphDef) else names
+
+
+def _count_if_known(scalar: tf.Tensor) -> int | None:
+    """TensorFlow evaluates what a shape depends on, where that can be done."""
+    return tf.fill([tf.maximum(tf.cast(scalar, tf.int32), 0)], 0).shape[0]
+
+
+def _branch_taken(node: NodeDef, choice: tf.Tensor) -> NameAttrList | None:
+    """Of an If whose predicate follows from shapes and constants."""
+    is_plain = "then_branch" in node.attr and choice.dtype == tf.bool and choice.shape.rank == 0
+    if is_plain and (holds := _count_if_known(choice)) is not None:
+        return node.attr["then_branch" if holds else "else_branch"].func
+    return None
+
+
+def _call_instead(node: NodeDef, branch: NameAttrList) -> None:
+    node.op = "StatefulPartitionedCall" if node.op == "If" else "PartitionedCall"
+    node.attr["f"].func.name = branch.name
+    del node.input[0]
+    for name in {*node.attr} - {"f", "Tin", "Tout"}:
+        del node.attr[name]
 
 
 def _unknown(dtype: tf.DType | int, shape: object = None) -> tf.Tensor:

@@ -41,20 +41,20 @@ def turn_into_lists(nodes: dict[str, NodeDef], dtypes: dict[str, tf.DType]) -> N
                     waiting += [f"{node.name}:{n}" for n in range(1 + (node.op == "Switch"))]
 
         options = graphs.attributes_of(array)
-        shape = tf.TensorShape(options["element_shape"])
-        constant = graphs.shape_constant(f"{array.name}/list_element_shape", shape)
-        nodes[constant.name], dtypes[f"{array.name}:0"] = constant, tf.variant
+        dtypes[f"{array.name}:0"] = tf.variant
         for node in reached.values():
             node.input[:] = [f"{array.name}:0" if x == f"{array.name}:1" else x for x in node.input]
             if node.op in _PASSING:
                 node.attr["T"].type = tf.variant.as_datatype_enum
             elif node.op in _KNOWN:
-                _turn_into_list_op(node, nodes, f"{constant.name}:0", options)
+                _turn_into_list_op(node, nodes, options)
 
 
-def _turn_into_list_op(
-    node: NodeDef, nodes: dict[str, NodeDef], shape: str, options: dict[str, Any]
-) -> None:
+def _turn_into_list_op(node: NodeDef, nodes: dict[str, NodeDef], options: dict[str, Any]) -> None:
+    """`options` are the attributes of the array. A gather may know more of its items' shape."""
+    known = tf.TensorShape((options | graphs.attributes_of(node))["element_shape"])
+    constant = graphs.shape_constant(f"{node.name}/list_element_shape", known)
+    nodes[constant.name], shape = constant, f"{constant.name}:0"
     *given, flow = node.input
     if node.op == "TensorArrayV3":
         op, inputs = "Reserve", [shape, *node.input]
