@@ -204,12 +204,12 @@ class _Flat:
 
     def _cut_out_branches(self, merges: list[NodeDef], predicate: str, depth: int) -> None:
         returned = [tensor for merge in merges for tensor in merge.input]
-        # tf2onnx passes over an If that takes nothing.
-        captured = self._captured(returned, depth) or [predicate]
+        captured = self._captured(returned, depth)
         results = [f"{merge.name}:0" for merge in merges]
         choice = self._add(f"{merges[0].name}/If", "If", [predicate, *captured], results, depth - 1)
         choice.attr["Tcond"].type = self._type(predicate)
         for name, tensors in (("Tin", captured), ("Tout", results)):
+            choice.attr[name].list.SetInParent()
             choice.attr[name].list.type.extend(map(self._type, tensors))
         for side, name in enumerate(("else_branch", "then_branch")):
             choice.attr[name].func.name = self._function(captured, returned[side::2], depth)

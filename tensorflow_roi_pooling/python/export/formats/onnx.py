@@ -156,6 +156,8 @@ def _keep_meanings(graph: Any, nodes: list[Any]) -> list[Any]:
             node.set_attr("allowzero", 1)  # Else a size of 0 stands for the input's own size.
         if node.type == "GatherV2" and node.get_attr_value("batch_dims", 0):
             _count_axes_from_the_start(graph, node)
+        if node.type == "If" and not node.get_body_graphs():
+            node.type = "StatelessIf"  # Else one that takes no tensors counts as converted.
         # Else a constant limit is made int64 in place, though the loop's body may read it too.
         if node.type in graphs.LOOPS and (limit := node.inputs[1:]) and limit[0].is_const():
             own = graph.make_const(f"{node.name}/limit", limit[0].get_tensor_value(as_list=False))
