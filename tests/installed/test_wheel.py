@@ -109,3 +109,24 @@ def test_doctor_runs_every_op_eagerly_and_under_xla(device, monkeypatch, capsys)
     report = capsys.readouterr()
     assert code == 0, report.err
     assert report.out.count(f"{device[1:]} eager ok, XLA ok") == len(SELF_TEST.examples) + 2 >= 8
+
+
+def test_enable_finds_this_tensorflow_s_functions(device):
+    def crop_and_suppress(boxes, scores):
+        return (
+            tf.image.crop_and_resize(tf.ones([1, 3, 3, 1]), boxes, [0, 0], (1, 1)),
+            tf.image.non_max_suppression(boxes, scores, 2),
+            tf.image.non_max_suppression_with_scores(boxes, scores, 2, soft_nms_sigma=0.5),
+            tf.image.non_max_suppression_padded(boxes, scores, 2),
+            tf.image.combined_non_max_suppression(
+                boxes[None, :, None], scores[None, :, None], 2, 2
+            ),
+        )
+
+    inputs = tf.constant([[0, 0, 1, 1], [0, 0, 1, 0.9]]), tf.constant([0.5, 0.6])
+    stock = tf.function(crop_and_suppress).get_concrete_function(*inputs)
+    with roi.enable(), tf.device(device):
+        ours = tf.function(crop_and_suppress).get_concrete_function(*inputs)
+    assert (len(roi.stock_ops(stock)), roi.stock_ops(ours)) == (5, {})
+    for actual, expected in zip(*(tf.nest.flatten(f(*inputs)) for f in (ours, stock)), strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-6)

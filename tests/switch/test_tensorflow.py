@@ -54,7 +54,8 @@ def test_the_results_stay(device, mode, name):
         actual = mode(lambda *x: call(tf.image, *x), arrays, device)
     tf.nest.assert_same_structure(actual, expected)
     for ours, theirs in zip(*map(tf.nest.flatten, (actual, expected)), strict=True):
-        np.testing.assert_allclose(ours, theirs, 1e-5, strict=True)
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_allclose(ours, theirs, 1e-5)
 
 
 @pytest.mark.parametrize("name", CALLS)
