@@ -2,11 +2,12 @@
 
 import importlib.metadata
 
-from benchmarks import garden, workloads
+from benchmarks import workloads
 from benchmarks.case import Case, Runner
 from benchmarks.contenders import tf_function
+from benchmarks.detectors.libraries import load
 
-spatial_transform_ops = garden.load("vision.ops.spatial_transform_ops")
+spatial_transform_ops = load("official.vision.ops.spatial_transform_ops")
 VERSION = importlib.metadata.version("tf-models-official")
 
 

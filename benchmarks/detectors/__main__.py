@@ -20,7 +20,7 @@ def _agreement(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> t
     matched = total = 0
     for image, counts in enumerate(zip(first["count"], second["count"], strict=True)):
         ours, theirs = (
-            {name: np.float32(x[name][image, : int(count)]) for name in ("boxes", "classes")}
+            {name: x[name][image, : int(count)].astype(float) for name in ("boxes", "classes")}
             for x, count in zip((first, second), counts, strict=True)
         )
         slack = 0.01 * np.abs(first["boxes"]).max()

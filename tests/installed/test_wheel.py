@@ -130,3 +130,12 @@ def test_enable_finds_this_tensorflow_s_functions(device):
     assert (len(roi.stock_ops(stock)), roi.stock_ops(ours)) == (5, {})
     for actual, expected in zip(*(tf.nest.flatten(f(*inputs)) for f in (ours, stock)), strict=True):
         np.testing.assert_allclose(actual, expected, 1e-6)
+
+
+def test_a_suppression_s_count_can_end_a_slice_under_xla(device):
+    def kept(boxes, scores):
+        found = roi.nms(boxes, scores, 3)
+        return found.indices[: found.count]
+
+    boxes, scores = np.float32([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]]), np.float32([1, 2, 3])
+    assert run(device, "xla", kept, boxes, scores).tolist() == [2, 1]

@@ -169,3 +169,22 @@ def test_the_last_place_of_an_iou_decides(device, implementation, mode):
         thresholds = (iou, np.nextafter(iou, np.float32(0)))
         counts = [scenes.run(device, "eager", "any", count, pair, x) for x in thresholds]
         assert counts == [2, 1]
+
+
+@needs_xla
+def test_xla_compiles_once_for_a_slice_that_ends_at_the_count(device):
+    @tf.function(jit_compile=True, autograph=False)
+    def kept(boxes, scores):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(scores)
+            found = roi.nms(boxes, scores, 3, score_threshold=0.5)
+        return found.indices[: found.count], tape.gradient(found.scores, scores)
+
+    boxes, programs = tf.constant([[0.0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]]), set()
+    with tf.device(device):
+        for scores, expected in [([1.0, 2, 3], [2, 1]), ([2.0, 1, 0], [0])]:
+            indices, gradient = kept(boxes, tf.constant(scores))
+            assert indices.numpy().tolist() == expected
+            assert set(np.flatnonzero(gradient)) == set(expected)
+            programs.add(kept.experimental_get_compiler_ir(boxes, tf.constant(scores))("hlo"))
+    assert len(programs) == 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorflow_op_kit import tracing_for_xla
 from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.nms import kept
@@ -31,7 +32,8 @@ def suppress(call: NmsCall) -> Detections:
     if not tf.executing_eagerly():
         call = _with_padding_masked(call)
     optional = (() if tensor is None else (tensor,) for tensor in call[4:9])
-    return Detections(*LIBRARY.ops.tf_roi_nms(*call[:4], *optional, *call[9:]))
+    found = Detections(*LIBRARY.ops.tf_roi_nms(*call[:4], *optional, *call[9:]))
+    return found._replace(count=_sliceable(found.count)) if tracing_for_xla() else found
 
 
 def input_dtypes(attributes: Mapping[str, Any]) -> dict[str, tf.DType]:
@@ -62,6 +64,19 @@ def _with_padding_masked(call: NmsCall) -> NmsCall:
     if isinstance(classes, int):
         return call
     return call._replace(mask=call.mask & tf.ones([columns], tf.bool))
+
+
+def _sliceable(count: tf.Tensor) -> tf.Tensor:
+    """The count, as the result of a loop of one step, which XLA then removes.
+
+    For `x[:count]`, XLA follows the count back to find its value, and stops only at a loop. Past
+    our op it would compile anew for each input, and most releases refuse the op itself.
+    """
+    start = tf.zeros(sizes_of(count, 1), count.dtype)
+    shapes = (tf.TensorShape([]), count.shape)
+    return tf.while_loop(
+        lambda step, _: step < 1, lambda step, _: (step + 1, count), (0, start), shapes
+    )[1]
 
 
 def _attributes_of(op: tf.Operation) -> dict[str, Any]:

@@ -90,7 +90,9 @@ def _ties_by_class(found: Detections, rows: int) -> Detections:
     by_class = tf.math.top_k(-found.classes, sizes_of(found.classes, 2)[1])[1]
     scores = tf.where(found.indices >= 0, found.scores, tf.cast(-math.inf, found.scores.dtype))
     order = kept.pick(by_class, tf.math.top_k(kept.pick(scores, by_class), rows)[1])
-    return Detections(*(kept.pick(x, order) for x in found[:4]), tf.minimum(found.count, rows))
+    return Detections._make(
+        [*(kept.pick(x, order) for x in found[:4]), tf.minimum(found.count, rows)]
+    )
 
 
 def _count(flags: tf.Tensor) -> tf.Tensor:

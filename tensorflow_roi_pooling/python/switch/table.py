@@ -28,7 +28,7 @@ def _same_names(module: str, *stand_ins: Callable[..., Any]) -> list[Switch]:
 
 _GENERATOR = "official.vision.modeling.layers.detection_generator"
 _LIMITS = {"IMAGES_PER_GPU", "BATCH_SIZE", "DETECTION_MAX_INSTANCES"}
-_THRESHOLDS = {"DETECTION_MIN_CONFIDENCE", "DETECTION_NMS_THRESHOLD"}
+_REFINING = {"BBOX_STD_DEV", "DETECTION_MIN_CONFIDENCE", "DETECTION_NMS_THRESHOLD"}
 
 SWITCHES = (
     # `tf.image` and its aliases are copies that a later import renews. All of them call these.
@@ -75,9 +75,7 @@ SWITCHES = (
         matterport.detect,
         {
             "DetectionLayer.call": {0, 1, 2, 3, 6, *_LIMITS},
-            "refine_detections_graph": {
-                *(0, 1, "BBOX_STD_DEV", "DETECTION_MAX_INSTANCES", *_THRESHOLDS)
-            },
+            "refine_detections_graph": {0, 1, "DETECTION_MAX_INSTANCES", *_REFINING},
         },
     ),
     *_same_names("keras_hub.src.layers.modeling.non_max_supression", keras_hub.non_max_suppression),

@@ -62,7 +62,11 @@ def roi_align(
     op = "keras_hub.roi_align"
     maps = as_tensor(op, "feature_maps", feature_maps, ("batch", height, width, hidden_dim))
     rois = tf.cast(as_tensor(op, "rois", rois, ("num_boxes", 5)), tf.float32)
-    options = {"spatial_scale": spatial_scale, "aligned": aligned, "box_gradients": True}
+    options: dict[str, Any] = {
+        "spatial_scale": spatial_scale,
+        "aligned": aligned,
+        "box_gradients": True,
+    }
     near, far = tf.split(rois[:, 1:] * spatial_scale - 0.5 * aligned, 2, axis=1)
     far = far if aligned else tf.maximum(far, near + 1.0)
     is_inside = tf.reduce_all((near >= -1.0) & (far <= [width, height]))
