@@ -142,6 +142,18 @@ def test_an_inner_tensor_as_the_input_from_the_command_line(tmp_path):
     np.testing.assert_allclose(found["head/crops"][0, ..., 0], [[0, 3.5], [28, 31.5]])
 
 
+def test_an_input_cuts_off_another_librarys_op(detector):
+    graph = v1.GraphDef.FromString(detector.read_bytes())
+    next(node for node in graph.node if node.name == "features").op = "Vendored"
+    detector.write_bytes(graph.SerializeToString())
+    with pytest.raises(roi.ExportError, match="op Vendored"):
+        models.exported(detector, "savedmodel", outputs="head/crops")
+    names = {"inputs": ["features", "rpn/boxes"], "outputs": "head/crops", "xla": False}
+    run = models.load(models.exported(detector, "savedmodel", **names))
+    found = run(features=models.RAMP, **{"rpn/boxes": INPUTS["rpn/boxes"]})
+    np.testing.assert_allclose(found["head/crops"][0, ..., 0], [[0, 3.5], [28, 31.5]])
+
+
 def test_an_old_graph_with_a_table(tmp_path):
     with _frozen(path := tmp_path / "frozen.pb"):
         entries = tf.lookup.KeyValueTensorInitializer(np.int64([2, 6]), np.int64([20, 60]))
@@ -174,6 +186,8 @@ def test_wrong_names(names, words, detector):
 def test_files_that_are_no_frozen_graphs(detector, tmp_path):
     with pytest.raises(roi.ExportError, match="overlaps the input"):
         roi.export_model(detector, detector, to="onnx", outputs="best", overwrite=True)
+    with pytest.raises(roi.ExportError, match=r"absent\.pb does not exist"):
+        models.exported(tmp_path / "absent.pb", "tflite", outputs="best")
     for content in (b"", b"not a graph", detector.read_bytes()[:-40]):
         detector.write_bytes(content)
         with pytest.raises(roi.ExportError, match="neither a frozen graph nor a SavedModel"):

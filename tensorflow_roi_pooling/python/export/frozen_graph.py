@@ -27,6 +27,8 @@ _MOST_CANDIDATES = 12
 
 def read(path: Path) -> GraphDef | None:
     """None for a SavedModel, whether `path` is its folder or the graph's file in it."""
+    if path.suffix in (".pb", ".pbtxt") and not path.exists():
+        raise ExportError(f"{path} does not exist")
     if not path.is_file():
         return None
     graph = GraphDef()
@@ -72,6 +74,7 @@ def _as_saved_model(graph: GraphDef, inputs: Sequence[str], outputs: Sequence[st
     with blaming("the frozen graph is not valid"):
         unknown = dict.fromkeys(fed, tf.TensorShape(None))
         specs = shape_inference.record(copy.deepcopy(graph), unknown, [*fed, *fetched])
+    specs = _as_read(graph, fed) | specs
     if lacking := [name for name in (*fed, *fetched) if name not in specs]:
         raise ExportError(
             f"the dtype of {lacking[0]} is unknown, as this process has not loaded its op. Call "
@@ -147,6 +150,16 @@ def _likely_outputs(graph: GraphDef) -> list[str]:
     read = {graphs.node_name(name) for node in graph.node for name in node.input}
     ends = [x.name for x in graph.node if x.name not in read and x.op not in _NO_RESULTS]
     return sorted(ends, key=lambda name: name.count("/"))
+
+
+def _as_read(graph: GraphDef, tensors: Collection[str]) -> dict[str, tf.TensorSpec]:
+    """What their readers say of `tensors`, which may come from an op that this process lacks."""
+    return {
+        tensor: tf.TensorSpec(None, graphs.dtypes_of(node, "input_arg")[position])
+        for node in graph.node
+        for position, tensor in enumerate(map(graphs.tensor_name, node.input))
+        if tensor in tensors and hasattr(tf.raw_ops, node.op)
+    }
 
 
 def _cut(graph: GraphDef, tensor: str, spec: tf.TensorSpec) -> str:
