@@ -172,12 +172,12 @@ def test_the_last_place_of_an_iou_decides(device, implementation, mode):
 
 
 @needs_xla
-def test_xla_compiles_once_for_a_slice_that_ends_at_the_count(device):
+def test_xla_compiles_once_for_a_slice_that_ends_at_the_count(device, implementation):
     @tf.function(jit_compile=True, autograph=False)
     def kept(boxes, scores):
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(scores)
-            found = roi.nms(boxes, scores, 3, score_threshold=0.5)
+            found = roi.nms(boxes, scores, 3, score_threshold=0.5, implementation=implementation)
         return found.indices[: found.count], tape.gradient(found.scores, scores)
 
     boxes, programs = tf.constant([[0.0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]]), set()
