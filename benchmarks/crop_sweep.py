@@ -31,7 +31,7 @@ _PASSES = (("float32", "forward"), ("uint8", "forward"), ("float32", "gradient")
 
 # A shorter call is mostly TensorFlow's call of a function, and is left out of the summary.
 _LEAST_SECONDS = 0.3e-3
-_ROUNDS = 9
+_ROUNDS = 10
 _ROUND_SECONDS = 4e-3
 
 
@@ -110,9 +110,12 @@ def _check(name: str, ours: Work, original: Work) -> None:
 
 
 def _wall_seconds(pair: list[Work]) -> list[float]:
-    """The median of each, taken in turns."""
+    """The median of each, taken in turns. Each goes first as often, since that costs time."""
     calls = math.ceil(_ROUND_SECONDS / wall_time.seconds_per_call(pair[1], 1))
-    rounds = [[wall_time.seconds_per_call(work, calls) for work in pair] for _ in range(_ROUNDS)]
+    rounds = [
+        [wall_time.seconds_per_call(work, calls) for work in pair[::order]][::order]
+        for order in (1, -1) * (_ROUNDS // 2)
+    ]
     return np.median(rounds, axis=0).tolist()
 
 

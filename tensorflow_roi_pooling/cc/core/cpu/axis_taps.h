@@ -20,8 +20,8 @@ class AxisTaps {
   // table lasts until the next is listed.
   TF_ROI_SHARED TapTable<Sum> ListRows(const Box& box, Range bins, Range clip,
                                        int64_t stride) {
-    List(box.y, bins, clip, stride, [&](int32_t i, auto visit) {
-      ForEachRowTap<Sum>(plan_, plan_.grid, plan_.is_volume, box, i, clip,
+    List(box.y, bins, clip, stride, [&](int32_t i, Range rows, auto visit) {
+      ForEachRowTap<Sum>(plan_, plan_.grid, plan_.is_volume, box, i, rows,
                          visit);
     });
     const int32_t count = starts_[bins.size()];
@@ -32,16 +32,17 @@ class AxisTaps {
 
   TF_ROI_SHARED TapTable<Sum> ListColumns(const Box& box, int64_t stride) {
     const Range clip = {0, box.x.size};
-    List(box.x, {0, plan_.bins_x}, clip, stride, [&](int32_t j, auto visit) {
-      ForEachTap<Sum>(plan_, plan_.grid, box.x, j, clip, visit);
-    });
+    List(box.x, {0, plan_.bins_x}, clip, stride,
+         [&](int32_t j, Range columns, auto visit) {
+           ForEachTap<Sum>(plan_, plan_.grid, box.x, j, columns, visit);
+         });
     return {taps_.data(), starts_.data(), plan_.bins_x};
   }
 
  private:
   template <class ForEach>
-  void List(const Axis& axis, Range bins, Range clip, int64_t stride,
-            ForEach for_each_tap) {
+  TF_ROI_SHARED void List(const Axis& axis, Range bins, Range clip,
+                          int64_t stride, ForEach for_each_tap) {
     if (starts_.size() <= static_cast<size_t>(bins.size())) {
       starts_.resize(bins.size() + 1);
       taps_.resize(2 * starts_.size() + kRowsAhead);
@@ -49,7 +50,7 @@ class AxisTaps {
     if (one_sample_) return ListSamples(axis, bins, clip, stride);
     size_t count = 0;
     for (int32_t n = 0; n < bins.size(); ++n) {
-      for_each_tap(bins.begin + n, [&](int32_t cell, Sum weight) {
+      for_each_tap(bins.begin + n, clip, [&](int32_t cell, Sum weight) {
         if (count + kRowsAhead == taps_.size()) taps_.resize(2 * taps_.size());
         taps_[count++] = {(cell - clip.begin) * stride, weight, 0};
       });
@@ -59,7 +60,8 @@ class AxisTaps {
 
   // What ForEachTap gives for one sample. Small crops spend much of their time
   // here, so the rule of `crop_and_resize` is compiled as a constant.
-  void ListSamples(const Axis& axis, Range bins, Range clip, int64_t stride) {
+  TF_ROI_SHARED void ListSamples(const Axis& axis, Range bins, Range clip,
+                                 int64_t stride) {
     if (axis.samples == 0) clip = {};
     const Axis one = {axis.start, axis.bin_size, 1, axis.size};
     const auto list = [&](auto locate) {

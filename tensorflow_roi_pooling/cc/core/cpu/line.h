@@ -155,34 +155,39 @@ class Line {
     return cursor_ = at;
   }
 
+  void ClearTable(size_t entries, int32_t width) {
+    targets_.resize(entries);
+    table_width_ = width;
+    table_.assign(entries * width, kZeroTap);
+  }
+
   // Only the bins that have taps get an entry.
   void TabulateByBin(const TapTable<Sum>& taps) {
-    targets_.clear();
-    table_width_ = 2;
-    for (int32_t j = 0; j < plan_.bins_x; ++j) {
-      if (taps.count(j) > 0) targets_.push_back(j * plan_.channels);
-      table_width_ = std::max(table_width_, taps.count(j));
+    int32_t width = 2, entries = 0;
+    for (int32_t j = 0; j < taps.bins; ++j) {
+      width = std::max(width, taps.count(j));
+      entries += taps.count(j) > 0;
     }
-    table_.assign(targets_.size() * table_width_, kZeroTap);
-    LineTap<Sum>* entry = table_.data();
-    for (int32_t j = 0; j < plan_.bins_x; ++j) {
+    ClearTable(entries, width);
+    for (int32_t j = 0, entry = 0; j < taps.bins; ++j) {
       if (taps.count(j) == 0) continue;
-      std::transform(taps.begin(j), taps.end(j), entry, [](Tap<Sum> tap) {
-        return LineTap<Sum>{static_cast<int32_t>(tap.offset), tap.weight};
-      });
-      entry += table_width_;
+      LineTap<Sum>* to = &table_[int64_t{entry} * width];
+      for (const Tap<Sum>*tap = taps.begin(j), *end = taps.end(j); tap != end;
+           ++tap) {
+        *to++ = {static_cast<int32_t>(tap->offset), tap->weight};
+      }
+      targets_[entry++] = j * plan_.channels;
     }
   }
 
   void TabulateByColumn(const Box& box, const TapTable<Sum>& taps) {
-    targets_.clear();
-    table_width_ = 2;
-    for (Column& column : columns_) {
-      targets_.push_back(column.offset);
-      table_width_ = std::max(table_width_, column.taps);
-      column.taps = 0;
+    int32_t width = 2;
+    for (const Column& column : columns_) width = std::max(width, column.taps);
+    ClearTable(columns_.size(), width);
+    for (size_t entry = 0; entry < columns_.size(); ++entry) {
+      targets_[entry] = columns_[entry].offset;
+      columns_[entry].taps = 0;
     }
-    table_.assign(targets_.size() * table_width_, kZeroTap);
     ForEachColumnTap(box, taps, [&](int32_t j, size_t column, Sum weight) {
       table_[column * table_width_ + columns_[column].taps++] = {
           j * plan_.channels, weight};

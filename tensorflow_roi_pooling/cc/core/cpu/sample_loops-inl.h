@@ -61,11 +61,18 @@ struct SpreadStep {
       Prefetch<kCacheLine / sizeof(T)>(gradient, c + kPrefetchElements);
     }
     const auto values = Load<kLanes>(gradient + c);
+    // A load would wait for an earlier store a multiple of 4 KiB away.
+    Vector<Sum, kLanes> sums[2][2];
     for (int y = 0; y < kRows; ++y) {
       for (int x = 0; x < kColumns; ++x) {
-        Sum* cell = sample.rows[y] + sample.columns[x] + c;
         const Sum weight = sample.row_weights[y] * sample.column_weights[x];
-        Store<kLanes>(Load<kLanes>(cell) + weight * values, cell);
+        sums[y][x] = Load<kLanes>(sample.rows[y] + sample.columns[x] + c) +
+                     weight * values;
+      }
+    }
+    for (int y = 0; y < kRows; ++y) {
+      for (int x = 0; x < kColumns; ++x) {
+        Store<kLanes>(sums[y][x], sample.rows[y] + sample.columns[x] + c);
       }
     }
   }

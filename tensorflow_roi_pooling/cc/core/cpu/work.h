@@ -32,8 +32,9 @@ inline double BoxWork(const Plan& plan) {
 // judged by the sizes of the maps and the output.
 inline int32_t NumThreads(const TfRoiDevice& device, const Plan& plan) {
   constexpr double kElementsPerThread = 16384;
-  // Waking a thread adds up to 50 microseconds to a call.
-  constexpr double kWorkPerThread = 1 << 18;
+  // Waking a thread can add 50 microseconds to a call, and its share must last
+  // longer than that.
+  constexpr double kWorkPerThread = 400e3;
   if (device.parallel_for == nullptr) return 1;
   double elements = 0;
   for (int32_t map = 0; map < plan.num_maps; ++map) {
