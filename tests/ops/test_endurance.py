@@ -63,6 +63,15 @@ def bytes_in_use(device):
     return np.array([heap.mapped + heap.in_use, on_gpu])
 
 
+def steady_growth(device, work, steps):
+    """What work(steps) leaks. A leak shows in each half, unlike a table that happens to double."""
+    used = [bytes_in_use(device)]
+    for half in (steps[: len(steps) // 2], steps[len(steps) // 2 :]):
+        work(half)
+        used.append(bytes_in_use(device))
+    return 2 * np.diff(used, axis=0).min(0)
+
+
 @pytest.mark.parametrize("mode", [pytest.param("eager", marks=pytest.mark.slow), "graph", "xla"])
 def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
     """Every step runs each kind of raw op that training uses, and each of the functions."""
@@ -93,15 +102,14 @@ def test_ten_thousand_training_steps_leave_memory_flat(mode, device):
 
     def train(steps):
         with tf.device(device):
-            for _ in range(steps):
+            for _ in steps:
                 loss, _ = function(boxes)
         return float(loss)
 
     launches = runtime.cuda_launch_count()
-    first_loss = train(500)
-    before = bytes_in_use(device)
-    assert train(10_000) < first_loss / 2
-    host_growth, gpu_growth = bytes_in_use(device) - before
+    first_loss = train(range(500))
+    host_growth, gpu_growth = steady_growth(device, train, range(10_000))
+    assert train(range(1)) < first_loss / 2
     assert host_growth < 2**20  # Leaking the smallest block in each raw op would be 4 MB.
     assert gpu_growth < 2**16
     least = 13 if mode == "xla" else 13 * 10_500  # XLA may record one step, and replay it.
@@ -137,9 +145,7 @@ def test_training_with_changing_sizes_and_scales_leaves_memory_flat(mode, device
                     ).all()
 
     train(range(40))
-    before = bytes_in_use(device)
-    train(range(40, 240))
-    host_growth, gpu_growth = bytes_in_use(device) - before
+    host_growth, gpu_growth = steady_growth(device, train, range(40, 240))
     assert host_growth < 2**20  # A kernel for each step of one method would be 9 MB.
     assert gpu_growth < 2**16
 
@@ -163,13 +169,14 @@ def ramp_centre(step):
 @pytest.mark.usefixtures("_forget_variants")
 @pytest.mark.parametrize("call", [ramp_crop, ramp_centre])
 def test_ten_thousand_sizes_or_scales_leave_memory_flat(call, device):
-    with tf.device(device):
-        for step in range(10_500):
-            if step == 500:
-                before = bytes_in_use(device)
-            actual, expected = call(step)
-            assert np.abs(np.squeeze(actual) - expected).max() < 1e-4
-    assert (bytes_in_use(device) - before < 2**20).all()  # A kernel for each would be 460 MB.
+    def check(steps):
+        with tf.device(device):
+            for actual, expected in map(call, steps):
+                assert np.abs(np.squeeze(actual) - expected).max() < 1e-4
+
+    check(range(500))
+    growth = steady_growth(device, check, range(500, 10_500))
+    assert (growth < 2**20).all()  # A kernel for each would be 460 MB.
 
 
 @pytest.mark.usefixtures("_forget_variants")
