@@ -44,6 +44,10 @@ NAMES = {
     "write_fingerprint": "tensorflow.python.saved_model.fingerprinting_utils:write_fingerprint",
 }
 
+# The modules in which `enable` replaces functions. It reports any that is missing.
+IMAGE_KERNELS_MODULE = "tensorflow.python.ops.gen_image_ops"
+IMAGE_FUNCTIONS_MODULE = "tensorflow.python.ops.image_ops_impl"
+
 
 def _warn(missing: str, cost: str) -> None:
     warnings.warn(

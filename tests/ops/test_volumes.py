@@ -228,7 +228,7 @@ def test_wrong_arguments(changes, message, implementation):
         ({"box_format": "xyxy"}, VOLUME.shape, "box_format must have 3 axes, got 'xyxy'"),
         ({"method": "roi_align"}, VOLUME.shape, "box_format must have 2 axes, got 'xyzxyz'"),
         ({"output_depth": 0}, VOLUME.shape, "output_size must be from 1 to 4096, got 0"),
-        ({"spatial_scale_z": -1.0}, VOLUME.shape, "spatial_scale must be finite and positive"),
+        ({"spatial_scale_z": -1.0}, VOLUME.shape, "spatial_scale_z must be finite and positive"),
         ({"mode": "max"}, VOLUME.shape, "mode 'max' is not implemented"),
         ({}, (1, 4, 4, 2), r"\[batch, depth, height, width, channels\], got \[1, 4, 4, 2\]"),
         ({}, (1, 2**16, 2**16, 0, 1), "batch x depth x height of features must be from 0"),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tensorflow_roi_pooling import compat
+from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.switch.libraries import (
     keras_hub,
     matterport,
@@ -33,13 +34,13 @@ _REFINING = {"BBOX_STD_DEV", "DETECTION_MIN_CONFIDENCE", "DETECTION_NMS_THRESHOL
 SWITCHES = (
     # `tf.image` and its aliases are copies that a later import renews. All of them call these.
     *_same_names(
-        "tensorflow.python.ops.gen_image_ops",
+        private.IMAGE_KERNELS_MODULE,
         tensorflow.crop_and_resize,
         tensorflow.non_max_suppression_v3,
         tensorflow.non_max_suppression_v5,
         tensorflow.combined_non_max_suppression,
     ),
-    *_same_names("tensorflow.python.ops.image_ops_impl", tensorflow.non_max_suppression_padded_v2),
+    *_same_names(private.IMAGE_FUNCTIONS_MODULE, tensorflow.non_max_suppression_padded_v2),
     *_same_names(
         "official.vision.ops.spatial_transform_ops",
         compat.model_garden.multilevel_crop_and_resize,
