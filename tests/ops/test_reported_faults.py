@@ -48,6 +48,13 @@ def test_empty_sample_grid(sampling_ratio, value, weight, mode, device):
     assert (output.item(), grad.sum()) == (value, weight)
 
 
+@pytest.mark.parametrize(("scale", "value"), [(0.5, 0), (1, 1)])
+def test_a_subnormal_bin_is_empty(scale, value, mode, device):
+    box = np.float32([[4, 4, 1, np.finfo(np.float32).tiny, 0]])
+    call = functools.partial(roi.roi_align_rotated, output_size=1, spatial_scale=scale)
+    assert running.run(device, mode, call, ONES, box).item() == value
+
+
 def test_bad_coordinates_beside_a_good_box(mode, device):
     boxes = np.float32([[np.nan, 2, 6, 6], [2, 2, np.inf, 6], [-3e38, 0, 3e38, 1], *BOX])
     output = running.run(device, mode, align(), RAMP, boxes)

@@ -216,7 +216,7 @@ def _mean_of_hats(span, size):
 
 def _positions(start, length, bins, ratio):
     size = length / f32(bins)
-    count = ratio if ratio > 0 else max(int(np.ceil(size)), 0)
+    count = ratio or (int(np.ceil(size)) if size >= np.finfo(f32).tiny else 0)
     steps = (np.arange(count, dtype=f32) + f32(0.5)) * size / f32(max(count, 1))
     return [(start + f32(i) * size) + steps for i in range(bins)]
 

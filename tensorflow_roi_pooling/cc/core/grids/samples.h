@@ -21,13 +21,15 @@ TF_ROI_SHARED float Stretched(const Plan& plan, float length) {
 }
 
 // An aligned box may be empty or inverted. Then adaptive sampling takes no
-// samples, and fixed sampling gives a mirrored crop.
+// samples, and fixed sampling gives a mirrored crop. A subnormal bin is empty
+// on every device, since TensorFlow's CPU threads flush it.
 TF_ROI_SHARED Axis Divide(const Plan& plan, float start, float length,
                           int32_t bins, int32_t size) {
   const float bin_size = length / static_cast<float>(bins);
+  const float adaptive = bin_size >= FLT_MIN ? ceilf(bin_size) : 0.0f;
   const float samples = plan.sampling_ratio > 0
                             ? static_cast<float>(plan.sampling_ratio)
-                            : Max(ceilf(bin_size), 0.0f);
+                            : adaptive;
   return {start, bin_size, size > 0 ? samples : 0.0f, size};
 }
 
