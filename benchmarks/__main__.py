@@ -89,8 +89,9 @@ def main() -> None:
         report["eager_overhead"] = isolated(eager_overhead.seconds)
     _save(report, options.json)
     print(Tables(report).markdown(), end="\n\n", flush=True)
-    command = [sys.executable, "-m", "benchmarks.nms", f"--only={options.only}"]
-    subprocess.run([*command, "--device", *devices], check=True)
+    for module in ("benchmarks.nms", "benchmarks.pairs_and_masks"):
+        command = [sys.executable, "-m", module, f"--only={options.only}"]
+        subprocess.run([*command, "--device", *devices], check=True)
     if "our_ops" not in options.skip and importlib.util.find_spec("tensorflow"):
         command = [sys.executable, "-m", "benchmarks.exports", f"--only={options.only}"]
         command += [f"--threads={options.threads}"]

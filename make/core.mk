@@ -10,7 +10,7 @@ FUZZ_SECONDS ?= 1200
 CORE := tensorflow_roi_pooling/cc/core
 CORE_BUILD := build/core
 CORE_SOURCES := $(wildcard $(CORE)/*.cc $(CORE)/cpu/*.cc $(CORE)/nms/*.cc $(CORE)/nms/cpu/*.cc \
-	tests/core/exercise*.cc)
+	$(CORE)/masks/*.cc $(CORE)/masks/cpu/*.cc tests/core/exercise*.cc)
 CORE_TESTS := $(wildcard tests/core/*_test.cc)
 # With the kit's flags and its use of ccache, the native variant reuses the objects of `make build`.
 CORE_FLAGS = $(shell python3 -m tensorflow_op_kit flags tensorflow_roi_pooling)

@@ -1,6 +1,6 @@
 # The examples. Each writes under build/, and takes its options as ARGS=...
 
-.PHONY: build-roi demo demo-3d detector detector-export
+.PHONY: build-roi demo demo-3d demo-rotated detector detector-export
 
 # They need neither template, and so spare the compiler two of the three bindings.
 build-roi: venv
@@ -11,6 +11,9 @@ demo: build-roi ## Pool boxes from a photograph, draw them, and train through th
 
 demo-3d: build-roi ## Crop boxes from a volume, and draw their slices
 	$(PYTHON) -m examples.volume $(ARGS)
+
+demo-rotated: build-roi ## Suppress rotated boxes, pool the survivors, and draw them
+	$(PYTHON) -m examples.rotated $(ARGS)
 
 detector: build-roi ## Train the example detector; ARGS=--quick suits a CPU
 	$(PYTHON) -m examples.detector.train $(ARGS)

@@ -10,8 +10,10 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tensorflow_roi_pooling.python import onnx_guard as _onnx_guard
-from tensorflow_roi_pooling.python.nms.api import nms
+from tensorflow_roi_pooling.python.masks.api import paste_masks
+from tensorflow_roi_pooling.python.nms.api import nms, nms_rotated
 from tensorflow_roi_pooling.python.nms.call import Detections
+from tensorflow_roi_pooling.python.nms.pairs import rotated_iou
 from tensorflow_roi_pooling.python.ops import api as _api
 from tensorflow_roi_pooling.python.ops.api import *  # noqa: F403
 from tensorflow_roi_pooling.python.ops.runtime import build_info
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
     from tensorflow_roi_pooling.python.switch.stock_ops import stock_ops
     from tensorflow_roi_pooling.python.switch.switching import disable, enable
 
-__all__ = ["Detections", "ExportError", "build_info", "export_model", "nms"]
+__all__ = ["Detections", "ExportError", "build_info", "export_model"]
+__all__ += ["nms", "nms_rotated", "paste_masks", "rotated_iou"]
 __all__ += ["disable", "enable", "stock_ops"]
 __all__ += _api.__all__
 

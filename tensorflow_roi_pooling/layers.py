@@ -14,17 +14,21 @@ __all__ = [
     "MultilevelRoIAlign",
     "MultilevelRoIAlignRotated",
     "MultilevelRoIPooling",
+    "NMSRotated",
     "PSRoIAlign",
     "PSRoIPooling",
+    "PasteMasks",
     "PreciseRoIPooling",
     "RoIAlign",
     "RoIAlign3D",
     "RoIAlignRotated",
     "RoIPooling",
+    "RotatedIoU",
 ]
 
 try:
-    from tensorflow_roi_pooling.python.layers.nms_layer import NMS
+    from tensorflow_roi_pooling.python.layers.mask_layer import PasteMasks
+    from tensorflow_roi_pooling.python.layers.nms_layer import NMS, NMSRotated, RotatedIoU
     from tensorflow_roi_pooling.python.layers.roi_layers import *
 except ImportError as error:
     _failure = error

@@ -15,8 +15,8 @@ class Contender(NamedTuple):
     """`run` does the work and waits for it, unless it is only queued: see `is_queued`."""
 
     run: Callable[[], Any]
-    scores: Callable[[Any], list[Any]]
-    """The scores that each image keeps, given what `run` returned."""
+    scores: Callable[[Any], list[Any]] | None
+    """The scores that each image keeps, given what `run` returned. None if its rule differs."""
     is_queued: bool = False
 
 
@@ -54,16 +54,21 @@ def _in_tensorflow(suppress: Any, boxes: Floats, scores: Floats, device: str) ->
 def our_op(work: Workload, boxes: Floats, scores: Floats, device: str) -> Contender:
     import tensorflow_roi_pooling as roi
 
+    options = work.options
+    function = roi.nms_rotated if options.pop("rotated", False) else roi.nms
+
     def suppress(boxes: Any, scores: Any) -> Any:
-        kept = roi.nms(boxes, scores, work.keeps, **work.options, implementation="native")
+        kept = function(boxes, scores, work.keeps, **options, implementation="native")
         return kept.scores, kept.count
 
     return _in_tensorflow(suppress, boxes, scores, device)
 
 
-def tensorflow(work: Workload, boxes: Floats, scores: Floats, device: str) -> Contender:
+def tensorflow(work: Workload, boxes: Floats, scores: Floats, device: str) -> Contender | None:
     import tensorflow as tf
 
+    if work.shape != "upright":
+        return None
     thresholds = work.iou_threshold, work.score_threshold
 
     def of_one_class(boxes: Any, scores: Any) -> Any:
@@ -90,7 +95,7 @@ def torchvision(work: Workload, boxes: Floats, scores: Floats, device: str) -> C
     import torch
     from torchvision import ops
 
-    if work.soft_sigma:
+    if work.soft_sigma or work.shape != "upright":
         return None
     place = "cuda" if device == "gpu" else "cpu"
     images = list(zip(*(torch.from_numpy(x).to(place) for x in (boxes, scores)), strict=True))
@@ -117,7 +122,7 @@ def onnxruntime(work: Workload, boxes: Floats, scores: Floats, device: str) -> C
     import onnx
     import onnxruntime as runtime
 
-    if device != "cpu" or work.soft_sigma:
+    if device != "cpu" or work.soft_sigma or work.shape != "upright":
         return None
     graph = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 11]>
@@ -141,10 +146,22 @@ def onnxruntime(work: Workload, boxes: Floats, scores: Floats, device: str) -> C
     return Contender(lambda: session.run(None, feed), kept)
 
 
+def opencv(work: Workload, boxes: Floats, scores: Floats, device: str) -> Contender | None:
+    """It cannot stop once it has kept enough, and it gives a nested box an IoU of 1."""
+    import cv2
+
+    if device != "cpu" or work.shape != "rotated":
+        return None
+    rectangles = [((x, y), (w, h), -np.degrees(turn)) for x, y, w, h, turn in boxes[0].tolist()]
+    arguments = (rectangles, scores[0, :, 0].tolist(), work.score_threshold, work.iou_threshold)
+    return Contender(lambda: cv2.dnn.NMSBoxesRotated(*arguments), None)
+
+
 ALL = {
     "Our kernels": our_kernels,
     "roi.nms": our_op,
     "TensorFlow": tensorflow,
     "torchvision": torchvision,
     "ONNX Runtime": onnxruntime,
+    "OpenCV": opencv,
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import core, cuda
+from benchmarks import core, cuda, direct
 
 # The inputs after the boxes and the scores, in order. A dtype of None is as given.
 _INPUTS = {
@@ -24,19 +24,9 @@ class _Problem(ctypes.Structure):
     _fields_ = (
         *core.fields(c_int32, "dtype box_format"),
         ("union_epsilon", c_float),
-        *core.fields(c_uint8, "boxes_per_class mask_per_class classes_are_int64"),
+        *core.fields(c_uint8, "boxes_per_class mask_per_class classes_are_int64 rotated clockwise"),
         *core.fields(c_int64, "batch num_boxes num_classes max_output_size"),
     )
-
-
-class _HostBuffer:
-    """What `cuda.Buffer` is on the GPU."""
-
-    def __init__(self, values: Any) -> None:
-        self._values, self.address = values, values.ctypes.data
-
-    def read(self, like: Any) -> Any:
-        return self._values.copy()
 
 
 class Suppression:
@@ -50,6 +40,8 @@ class Suppression:
         on_gpu: bool,
         box_format: str = "xyxy",
         union_epsilon: float = 0,
+        rotated: bool = False,
+        clockwise: bool = False,
         **given: Any,
     ) -> None:
         given = {"iou_threshold": 0.5, "score_threshold": -np.inf, **given}
@@ -61,17 +53,22 @@ class Suppression:
             boxes.shape[2] != 1,
             "mask" in inputs and inputs["mask"].shape[2] != 1,
             "classes" in inputs and inputs["classes"].dtype == np.int64,
+            rotated,
+            clockwise,
             *scores.shape,
             max_output_size,
         )
         core.load().call("nms_check", byref(self._problem))
         rows = (len(scores), max_output_size)
-        kinds = [(rows, np.int32)] * 2 + [(rows, scores.dtype), ((*rows, 4), np.float32)]
+        kinds = [(rows, np.int32)] * 2 + [
+            (rows, scores.dtype),
+            ((*rows, boxes.shape[3]), np.float32),
+        ]
         # A value that shows if it is left unwritten.
         self._results: list[Any] = [
             np.full(shape, 77, dtype) for shape, dtype in (*kinds, (rows[0], np.int32))
         ]
-        place: Any = cuda.Buffer.of if on_gpu else _HostBuffer
+        place: Any = cuda.Buffer.of if on_gpu else direct.HostBuffer
         arrays: list[Any] = [np.ascontiguousarray(boxes), np.ascontiguousarray(scores)]
         arrays += [*map(inputs.get, _INPUTS), *self._results]
         self._buffers = [None if values is None else place(values) for values in arrays]

@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -28,13 +29,20 @@ def seconds(contender: str, names: list[str], device: str) -> dict[str, float]:
         reference = Suppression(boxes[:, :, None], scores, work.keeps, False, **work.options)
         reference.run()
         *_, expected, _, counts = reference.results()
-        for kept, row, count in zip(prepared.scores(prepared.run()), expected, counts, strict=True):
-            np.testing.assert_allclose(kept, row[:count], 1e-4, err_msg=f"{contender} on {name}")
-        timer = cuda.seconds if prepared.is_queued else host_seconds
-        taken = [timer(prepared.run)]
-        deadline = time.perf_counter() + _SECONDS
-        # A peer may take minutes for a call.
-        while (taken[0] < _SECONDS and len(taken) < _LEAST_CALLS) or time.perf_counter() < deadline:
-            taken.append(timer(prepared.run))
-        times[name] = statistics.median(taken)
+        if prepared.scores:
+            found = prepared.scores(prepared.run())
+            for kept, row, count in zip(found, expected, counts, strict=True):
+                np.testing.assert_allclose(kept, row[:count], 1e-4, err_msg=f"{contender}, {name}")
+        times[name] = median_seconds(prepared.run, prepared.is_queued)
     return times
+
+
+def median_seconds(run: Callable[[], object], is_queued: bool) -> float:
+    """On the GPU, if `run` only queues its work there, and else on the host."""
+    timer = cuda.seconds if is_queued else host_seconds
+    taken = [timer(run)]
+    deadline = time.perf_counter() + _SECONDS
+    # A peer may take minutes for a call.
+    while (taken[0] < _SECONDS and len(taken) < _LEAST_CALLS) or time.perf_counter() < deadline:
+        taken.append(timer(run))
+    return statistics.median(taken)

@@ -9,6 +9,11 @@ from benchmarks.workloads import Floats
 
 _IMAGE_SIDE = 1024
 _OBJECTS = 7
+_OPTIONS_OF_SHAPES: dict[str, Any] = {
+    "upright": {},
+    "rotated": {"rotated": True},
+    "volume": {"box_format": "zyxzyx"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +23,7 @@ class Workload:
     Attributes:
         on_objects: The share of the boxes that lie on an object.
         arrangement: "scene", or one of the bad `ARRANGEMENTS`.
+        shape: "upright", "rotated" by random angles, or "volume".
     """
 
     images: int
@@ -29,11 +35,13 @@ class Workload:
     keeps: int
     soft_sigma: float = 0.0
     arrangement: str = "scene"
+    shape: str = "upright"
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keywords of `roi.nms`."""
+        """The keywords of `roi.nms`, where `rotated` stands for `roi.nms_rotated`."""
         options = {"iou_threshold": self.iou_threshold, "score_threshold": self.score_threshold}
+        options |= _OPTIONS_OF_SHAPES[self.shape]
         return options | ({"soft_sigma": self.soft_sigma} if self.soft_sigma else {})
 
 
@@ -45,6 +53,8 @@ MAIN = {
     "retinanet": Workload(8, 49104, 80, 0.01, 0.5, 0.05, 100),
     "yolo_scoring": Workload(8, 8400, 80, 0.02, 0.7, 0.001, 300),
     "proposals, soft": Workload(1, 6000, 1, 0.5, 0.7, 0.01, 1000, soft_sigma=0.5),
+    "proposals, rotated": Workload(1, 6000, 1, 0.5, 0.7, 0.01, 1000, shape="rotated"),
+    "proposals, volumes": Workload(1, 6000, 1, 0.5, 0.7, 0.01, 1000, shape="volume"),
 }
 ARRANGEMENTS = ("equal boxes", "no overlap", "equal scores", "no candidate")
 ARRANGED = {
@@ -60,9 +70,9 @@ TENFOLD = {
 ALL = MAIN | ARRANGED | TENFOLD
 
 
-def _anywhere(random: np.random.Generator, count: int) -> Any:
+def anywhere(random: np.random.Generator, count: int, axes: int = 2) -> Any:
     """Each side is log-uniform from 4% to 60% of the image's."""
-    sides = np.exp(random.uniform(np.log(0.04), np.log(0.6), (count, 2))) * _IMAGE_SIDE
+    sides = np.exp(random.uniform(np.log(0.04), np.log(0.6), (count, axes))) * _IMAGE_SIDE
     near = (_IMAGE_SIDE - sides) * random.random(sides.shape)
     return np.concatenate([near, near + sides], axis=1)
 
@@ -70,13 +80,14 @@ def _anywhere(random: np.random.Generator, count: int) -> Any:
 def _scene(random: np.random.Generator, workload: Workload) -> tuple[Any, Any]:
     """One image's boxes and logits. A box on an object scores high, in that object's class."""
     count, classes = workload.boxes, workload.classes
-    objects = _anywhere(random, _OBJECTS)
+    axes = 3 if workload.shape == "volume" else 2
+    objects = anywhere(random, _OBJECTS, axes)
     labels = random.integers(classes, size=_OBJECTS)
     hits = random.random(count) < workload.on_objects
     targets = random.integers(_OBJECTS, size=count)
-    sides = (objects[:, 2:] - objects[:, :2])[targets][:, [0, 1, 0, 1]]
+    sides = np.tile((objects[:, axes:] - objects[:, :axes])[targets], 2)
     boxes = (objects[targets] + sides * random.normal(0, 0.1, sides.shape)).clip(0, _IMAGE_SIDE)
-    boxes[~hits] = _anywhere(random, count)[~hits]
+    boxes[~hits] = anywhere(random, count, axes)[~hits]
     if classes == 1:
         return boxes, random.normal(5 * hits - 3, 1.5)[:, None]
     logits = random.normal(-7, 1.3, (count, classes))
@@ -84,8 +95,15 @@ def _scene(random: np.random.Generator, workload: Workload) -> tuple[Any, Any]:
     return boxes, logits
 
 
+def rotated(random: np.random.Generator, corners: Any) -> Floats:
+    """Turns each box about its centre, by any angle."""
+    near, far = np.split(corners, 2, -1)
+    angles = random.uniform(-np.pi, np.pi, (*near.shape[:-1], 1))
+    return np.concatenate([(near + far) / 2, far - near, angles], -1, dtype=np.float32)
+
+
 def make_inputs(workload: Workload) -> tuple[Floats, Floats]:
-    """Boxes [images, boxes, 4], y first, and scores [images, boxes, classes]."""
+    """Boxes [images, boxes, columns], y first, and scores [images, boxes, classes]."""
     random = np.random.default_rng(0)
     scenes = [_scene(random, workload) for _ in range(workload.images)]
     boxes = np.array([corners for corners, _ in scenes], np.float32)
@@ -99,4 +117,4 @@ def make_inputs(workload: Workload) -> tuple[Floats, Floats]:
         scores[:] = 0.5
     elif workload.arrangement == "no candidate":
         scores *= workload.score_threshold / 2
-    return boxes, scores
+    return rotated(random, boxes) if workload.shape == "rotated" else boxes, scores

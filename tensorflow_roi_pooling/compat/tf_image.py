@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import describe
 from tensorflow_roi_pooling.python.limits import MAX_COUNT
-from tensorflow_roi_pooling.python.nms import api, inputs, kept, tiled
+from tensorflow_roi_pooling.python.nms import api, inputs, tiled
 from tensorflow_roi_pooling.python.nms.call import Detections, Run
 from tensorflow_roi_pooling.python.ops import precision, tensors
 from tensorflow_roi_pooling.python.ops.extract import name_scope
 from tensorflow_roi_pooling.python.ops.inputs import to_coordinates
 from tensorflow_roi_pooling.python.ops.public import public
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
+from tensorflow_roi_pooling.python.portable.slots import in_slots
 from tensorflow_roi_pooling.python.stand_ins import as_tensor
 
 __all__ = [
@@ -136,7 +137,7 @@ def of_one_class(
         op,
         run,
         rows if pad_to_max_output_size else _rows_that_count(rows, sizes_of(scores, 1)[0]),
-        **inputs.candidates(op, boxes, scores, None, None)[0],
+        **inputs.candidates(op, boxes, scores, None, None, 4)[0],
         iou_threshold=inputs.real(op, "iou_threshold", iou_threshold),
         score_threshold=inputs.real(op, "score_threshold", score_threshold, tf.float64),
         soft_sigma=inputs.real(op, "soft_nms_sigma", soft_nms_sigma),
@@ -246,7 +247,7 @@ def _used_rows(found: Detections) -> tuple[tf.Tensor, tf.Tensor]:
     For a slice, XLA would compile anew for each input. Its `tf.where` gives wrong positions in a
     tensor whose size depends on data, so that gets slots.
     """
-    used = tf.where(kept.in_slots(found.indices + 1, 2) > 0)
+    used = tf.where(in_slots(found.indices + 1, 2) > 0)
     return tf.gather_nd(found.indices, used), tf.gather_nd(found.scores, used)
 
 

@@ -29,6 +29,17 @@ def _suppress(scores: tf.Tensor) -> tf.Tensor:
     return roi.nms([[0.0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]], scores, 3).scores
 
 
+def _weigh_overlap(weight: tf.Tensor) -> tf.Tensor:
+    """The IoU has no gradient of its own."""
+    iou = roi.rotated_iou([[1, 1, 2**0.5, 2**0.5, np.pi / 4]], [[1.0, 1, 2, 2, 0]])
+    return weight * tf.cast(iou[0], weight.dtype)
+
+
+def _paste(mask: tf.Tensor) -> tf.Tensor:
+    images = roi.paste_masks(mask[None, None], [[1.0, 0, 3, 1]], (1, 4), threshold=None)
+    return tf.cast(images[0, 0], mask.dtype)
+
+
 SELF_TEST = SelfTest(
     LIBRARY,
     [
@@ -39,6 +50,8 @@ SELF_TEST = SelfTest(
         _example(roi.ps_roi_pooling, _BOX, _CENTRE),
         _example(roi.ps_roi_align, _BOX, _CENTRE),
         Example("nms", _suppress, x=[0.8, 0.9, 0.7], y=[0.9, 0.7, 0], slope=2),
+        Example("rotated_iou", _weigh_overlap, x=[1], y=[0.5], slope=0.5),
+        Example("paste_masks", _paste, x=[0.5, 1], y=[0, 0.5, 1, 0], slope=2),
     ],
     facts={"CPU path": roi.build_info()["cpu_isa"] or "none"},
     launch_count=runtime.cuda_launch_count,

@@ -17,6 +17,12 @@ bool Exercise(const uint8_t* data, size_t size);
 // loop.
 bool ExerciseNms(const uint8_t* data, size_t size);
 
+// Rotated IoU must be symmetric, and from 0 to 1.
+bool ExercisePairs(const uint8_t* data, size_t size);
+
+// Pasting must give what visiting every pixel does.
+bool ExercisePaste(const uint8_t* data, size_t size);
+
 }  // namespace tf_roi::test
 
 #endif  // TESTS_CORE_EXERCISE_H_

@@ -2,8 +2,7 @@
 #include <cmath>
 #include <random>
 
-#include "tensorflow_roi_pooling/cc/core/nms/nms_core.h"
-#include "tensorflow_roi_pooling/cc/core/nms/overlap.h"
+#include "tensorflow_roi_pooling/cc/core/nms/job.h"
 #include "tests/core/exercise.h"
 #include "tests/core/reader.h"
 #include "tests/core/scene.h"
@@ -26,12 +25,17 @@ struct Suppression {
   std::vector<uint8_t> mask;
   std::vector<int64_t> max_per_class, max_count;
 
+  int columns() const {
+    return problem.rotated ? 5 : 2 * kBoxFormats[problem.box_format].axes;
+  }
+
   Kept Run(int32_t threads, int32_t poison) const {
     const size_t rows = problem.batch * problem.max_output_size;
-    Kept kept = {
-        std::vector<int32_t>(rows, poison), std::vector<int32_t>(rows, poison),
-        std::vector<int32_t>(problem.batch, poison),
-        std::vector<float>(rows, poison), std::vector<float>(4 * rows, poison)};
+    Kept kept = {std::vector<int32_t>(rows, poison),
+                 std::vector<int32_t>(rows, poison),
+                 std::vector<int32_t>(problem.batch, poison),
+                 std::vector<float>(rows, poison),
+                 std::vector<float>(columns() * rows, poison)};
     const TfNmsTensors tensors = {
         boxes.data(),        scores.data(),        &iou_threshold,
         &score_threshold,    classes.data(),       mask.data(),
@@ -46,8 +50,8 @@ struct Suppression {
 
   // The boxes that hard suppression keeps: every candidate sorted, and every
   // pair's IoU.
-  std::vector<int32_t> Plainly(int64_t image) const {
-    using Rule = nms::UprightRule;
+  template <class Rule>
+  std::vector<int32_t> Plainly(int64_t image, Type<Rule>) const {
     const int64_t size = problem.num_boxes * problem.num_classes;
     const auto row = [&](int64_t id, bool per_class) {
       return per_class ? id : id / problem.num_classes;
@@ -56,8 +60,9 @@ struct Suppression {
       return classes.empty() ? id % problem.num_classes : classes[id];
     };
     const auto shape = [&](int64_t id) {
-      return Rule::Read(kBoxFormats[problem.box_format].layout,
-                        &boxes[4 * row(id, problem.boxes_per_class)]);
+      return Rule::Read(
+          {kBoxFormats[problem.box_format].layout, problem.clockwise != 0},
+          &boxes[columns() * row(id, problem.boxes_per_class)]);
     };
     const auto score = [&](int64_t id) { return nms::Flushed(scores[id]); };
     std::vector<int64_t> ids, kept;
@@ -91,7 +96,10 @@ struct Suppression {
 Suppression ReadSuppression(Reader& reader) {
   Suppression call;
   TfNmsProblem& problem = call.problem;
-  problem.box_format = reader.Below(std::size(kBoxFormats));
+  problem.rotated = reader.Below(3) == 1;
+  problem.clockwise = reader.Below(2);
+  if (!problem.rotated)
+    problem.box_format = reader.Below(std::size(kBoxFormats));
   problem.union_epsilon = reader.OneOf({0.0f, 0.0f, 1e-8f, 5.0f});
   problem.boxes_per_class = reader.Below(2);
   problem.mask_per_class = reader.Below(2);
@@ -107,19 +115,17 @@ Suppression ReadSuppression(Reader& reader) {
     if (reader.Below(4) == 1)
       *limit = {reader.Below(4) ? reader.Below(8) : reader.Raw<int64_t>()};
   }
-  // There are more numbers than bytes, so they are drawn from a few.
   std::minstd_rand random(reader.Below(256));
-  std::vector<float> pool(1 + reader.Below(60));
-  for (float& value : pool) value = reader.Coordinate();
+  Pool pool(reader);
   const auto fill = [&](auto& tensor, int64_t size, auto draw) {
     tensor.resize(size);
     std::generate(tensor.begin(), tensor.end(), draw);
   };
-  const auto from_pool = [&] { return pool[random() % pool.size()]; };
   const int64_t boxes = problem.batch * problem.num_boxes,
                 scores = boxes * problem.num_classes;
-  fill(call.boxes, 4 * (problem.boxes_per_class ? scores : boxes), from_pool);
-  fill(call.scores, scores, from_pool);
+  call.boxes =
+      pool.Draw(call.columns() * (problem.boxes_per_class ? scores : boxes));
+  call.scores = pool.Draw(scores);
   if (reader.Below(3) == 1)
     fill(call.mask, problem.mask_per_class ? scores : boxes,
          [&] { return random() % 4; });
@@ -144,9 +150,10 @@ bool ExerciseNms(const uint8_t* data, size_t size) {
        ++image) {
     const int32_t* first =
         kept.indices.data() + image * call.problem.max_output_size;
-    Require(
-        std::vector(first, first + kept.count[image]) == call.Plainly(image),
-        "the results of a plain loop");
+    const auto plainly = [&](auto rule) { return call.Plainly(image, rule); };
+    Require(std::vector(first, first + kept.count[image]) ==
+                nms::ForRule(call.problem, plainly),
+            "the results of a plain loop");
   }
   const auto paths = CpuPaths();
   tf_roi_set_cpu_isa(paths[reader.Below(paths.size())], nullptr);

@@ -1,11 +1,15 @@
 // The libFuzzer entry point, for `make fuzz`.
 
+#include <array>
+
 #include "tests/core/exercise.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
-  const auto exercise =
-      data[0] % 4 ? tf_roi::test::Exercise : tf_roi::test::ExerciseNms;
-  exercise(data + 1, size - 1);
+  using namespace tf_roi::test;
+  constexpr std::array kShares = {Exercise,      Exercise,     Exercise,
+                                  Exercise,      ExerciseNms,  ExerciseNms,
+                                  ExercisePairs, ExercisePaste};
+  kShares[data[0] % kShares.size()](data + 1, size - 1);
   return 0;
 }

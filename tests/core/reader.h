@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <random>
 #include <stdexcept>
 #include <vector>
 
@@ -48,6 +49,25 @@ class Reader {
  private:
   const uint8_t* data_;
   size_t left_;
+};
+
+// A tensor has more numbers than there are bytes, so it draws from a few.
+class Pool {
+ public:
+  explicit Pool(Reader& reader)
+      : random_(reader.Below(256)), values_(1 + reader.Below(60)) {
+    for (float& value : values_) value = reader.Coordinate();
+  }
+
+  std::vector<float> Draw(size_t size) {
+    std::vector<float> tensor(size);
+    for (float& value : tensor) value = values_[random_() % values_.size()];
+    return tensor;
+  }
+
+ private:
+  std::minstd_rand random_;
+  std::vector<float> values_;
 };
 
 inline void Require(bool condition, const char* property) {

@@ -71,6 +71,10 @@ TEST(ArbitrarySuppressions, KeepTheirProperties) {
   ExerciseMany(ExerciseNms, 200);
 }
 
+TEST(ArbitraryPairs, KeepTheirProperties) { ExerciseMany(ExercisePairs, 200); }
+
+TEST(ArbitraryMasks, KeepTheirProperties) { ExerciseMany(ExercisePaste, 200); }
+
 // Several callers at once, each of which divides the work among a different
 // number of threads.
 TEST(Threads, DoNotChangeABit) {

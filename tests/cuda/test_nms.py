@@ -10,6 +10,7 @@ from tests.cuda import calls
 from tests.support import nms_cases
 
 pytestmark = pytest.mark.gpu
+every_shape = pytest.mark.parametrize("shape", ["upright", "volume", "rotated"])
 
 
 def check(boxes, scores, kept, options, limits="own"):
@@ -24,16 +25,18 @@ def check(boxes, scores, kept, options, limits="own"):
     return cpu.results()
 
 
+@every_shape
 @pytest.mark.parametrize("seed", range(60))
-def test_tiny_suppressions(seed):
-    check(*nms_cases.draw(seed, 3000), limits=list(calls.LIMITS)[seed % len(calls.LIMITS)])
+def test_tiny_suppressions(seed, shape):
+    check(*nms_cases.draw(seed, 3000, shape), limits=list(calls.LIMITS)[seed % len(calls.LIMITS)])
 
 
+@every_shape
 @pytest.mark.parametrize("first", range(100, 700, 30))
-def test_suppressions_of_many_rounds(first):
+def test_suppressions_of_many_rounds(first, shape):
     for seed in range(first, first + 30):
         print(seed)
-        check(*nms_cases.draw(seed, 100_000))
+        check(*nms_cases.draw(seed, 100_000, shape))
 
 
 @pytest.mark.parametrize("name", workloads.MAIN | workloads.ARRANGED)

@@ -20,7 +20,7 @@ from tensorflow_op_kit.builder import XLA_SYMBOL
 from tensorflow_roi_pooling.python.library import LIBRARY
 from tensorflow_roi_pooling.python.self_test import SELF_TEST
 from tests.ops import scenes
-from tests.support import conformance
+from tests.support import conformance, paste_cases
 from tests.support.running import ROOT, run, staged, with_gradient
 
 # So whatever passes has run the native kernels.
@@ -139,3 +139,23 @@ def test_a_suppression_s_count_can_end_a_slice_under_xla(device):
 
     boxes, scores = np.float32([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]]), np.float32([1, 2, 3])
     assert run(device, "xla", kept, boxes, scores).tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("mode", ["eager", "xla"])
+def test_other_shapes_of_box_and_masks(device, mode):
+    masks, boxes, size = paste_cases.draw(0)
+
+    def call(rotated, volumes, scores, masks, boxes):
+        return (
+            roi.nms_rotated(rotated, scores, 2).indices,
+            roi.nms(volumes, scores, 2, box_format="xyzxyz").indices,
+            roi.rotated_iou(rotated[:1], rotated[1:])[0],
+            roi.paste_masks(masks, boxes, size),
+        )
+
+    rotated = np.float32([[0, 0, 8, 2, 0.5], [2, -1, 8, 2, 0.5]])
+    volumes = np.float32([[0, 0, 0, 2, 2, 4], [0, 0, 0, 2, 2, 2]])
+    *kept, iou, images = run(device, mode, call, rotated, volumes, np.float32([1, 2]), masks, boxes)
+    np.testing.assert_array_equal(kept, [[1, -1], [1, 0]])
+    np.testing.assert_allclose(iou, 0.5283, atol=5e-5)
+    np.testing.assert_array_equal(images, paste_cases.paste(masks, boxes, size) >= 0.5)

@@ -84,7 +84,13 @@ def suppressions():
     def suppress(boxes, scores):
         found = roi.nms(boxes, scores, 4, iou_threshold=0.1, max_per_class=2)
         combined = roi.compat.tf_image.combined_non_max_suppression(boxes[:, :, None], scores, 2, 4)
-        return [found.indices, found.boxes, found.count, combined.nmsed_scores]
+        rotated = tf.concat([boxes, scores[:, :, :1]], 2)
+        others = [
+            roi.nms_rotated(rotated, scores, 4).boxes,
+            roi.rotated_iou(rotated, rotated, clockwise=True),
+            roi.paste_masks(tf.expand_dims(scores, 3), boxes, (5, 6), threshold=None),
+        ]
+        return [found.indices, found.boxes, found.count, combined.nmsed_scores, *others]
 
     inputs = [tf_keras.Input((None, 4)), tf_keras.Input((None, 12))]
     arrays = [BOXES[..., :4], FEATURES[:, 0, :3]]

@@ -4,13 +4,14 @@ Coordinates are small whole numbers and scores take few values, so that equal sc
 empty boxes and an IoU exactly at the threshold are all common.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from tests.support import nms_oracle, running
+from tests.support import nms_oracle, rotated_oracle, running
 
 IMPLEMENTATIONS = ("native", "portable")
 FORMS = ("one_class", "classes", "shared_boxes", "own_boxes")
@@ -19,12 +20,20 @@ ODD_NUMBERS = (np.nan, np.inf, -np.inf, 3e38, -0.0, 1e-30)
 
 
 class Scene(NamedTuple):
-    """The tensors of a call of `nms` on a batch, by keyword, and its other keywords."""
+    """The tensors of a call on a batch, by keyword, and its other keywords."""
 
     arrays: dict
     options: dict
 
+    @property
+    def function(self):
+        return roi.nms_rotated if self.arrays["boxes"].shape[-1] == 5 else roi.nms
+
     def expected(self):
+        options = dict(self.options)
+        if self.function is roi.nms_rotated:
+            clockwise = options.pop("clockwise", False)
+            options["iou_of"] = functools.partial(rotated_oracle.iou, clockwise=clockwise)
         boxes, scores = self.arrays["boxes"], self.arrays["scores"]
         mask = self.arrays.get("box_mask")
         return nms_oracle.evaluate(
@@ -32,7 +41,7 @@ class Scene(NamedTuple):
             np.atleast_3d(scores),
             classes=self.arrays.get("classes"),
             mask=None if mask is None else np.atleast_3d(mask),
-            **self.options,
+            **options,
         )
 
     def check(self, found):
@@ -93,6 +102,27 @@ def make_scene(seed, form, *, soft=False, most_boxes=60):
     return Scene(make_arrays(rng, form, *sizes, soft=soft, odd=odd, masked=masked), options)
 
 
+def reshaped(scene, shape, seed=0):
+    """The scene with "volume" or "rotated" boxes.
+
+    Rotated ones get no ties in IoU, which the last place of a float32 would decide.
+    """
+    rng, boxes, options = np.random.default_rng(seed), scene.arrays["boxes"], dict(scene.options)
+    if shape == "volume":
+        depths = make_boxes(rng, *boxes.shape[:-1], whole=not options.get("soft_sigma"))[..., ::2]
+        boxes = np.insert(boxes, [2, 4], depths, -1)
+        options["box_format"] = str(rng.choice(["xyzxyz", "zyxzyx"]))
+    else:
+        with np.errstate(all="ignore"):
+            sides = (boxes[..., 2:] - boxes[..., :2]) * rng.uniform(1, 2, (*boxes.shape[:-1], 2))
+            boxes = np.float32(
+                np.concatenate([boxes[..., :2], sides, rng.normal(0, 2, sides[..., :1].shape)], -1)
+            )
+        options.pop("box_format", None)
+        options["clockwise"] = bool(rng.integers(2))
+    return Scene(scene.arrays | {"boxes": boxes}, options)
+
+
 def run(device, mode, implementation, function, *arguments, may_replay=False):
     """As `running.run`, where only the kernels must launch anything.
 
@@ -104,7 +134,7 @@ def run(device, mode, implementation, function, *arguments, may_replay=False):
 
 def run_scene(device, mode, implementation, scene):
     def suppress(arrays):
-        return roi.nms(**arrays, **scene.options, implementation=implementation)
+        return scene.function(**arrays, **scene.options, implementation=implementation)
 
     return run(device, mode, implementation, suppress, scene.arrays)
 

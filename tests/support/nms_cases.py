@@ -7,7 +7,7 @@ DTYPES = [np.float32, np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 _ODD = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-42]
 
 
-def draw(seed, most_scores):
+def draw(seed, most_scores, shape_of_box="upright"):
     """The boxes, the scores, max_output_size and the other inputs by name."""
     random = np.random.default_rng(seed)
 
@@ -18,13 +18,17 @@ def draw(seed, most_scores):
     count = int(most_scores ** random.uniform(0.4, 1)) // classes
     shape = (images, count, classes)
     # From a few crowds, which keep little, to boxes all over, which keep most.
-    centers = random.uniform(0, 400, (pick(1, 5, 60, 5000), 2))
+    centers = random.uniform(0, 400, (pick(1, 5, 60, 5000), 2 + (shape_of_box == "volume")))
     box_shape = (images, count, pick(1, classes))
     near = centers[random.integers(len(centers), size=box_shape)]
     near += random.normal(0, pick(0, 1, 4), near.shape)
     sides = random.uniform(10, pick(10, 14, 40), near.shape)
     box_format = pick("xyxy", "yxyx", "xywh", "center_xywh")
+    box_format = {"volume": "zyxzyx", "rotated": "xyxy"}.get(shape_of_box, box_format)
     boxes = np.concatenate([near, sides if "wh" in box_format else near + sides], axis=-1)
+    if shape_of_box == "rotated":
+        angles = random.normal(pick(0, 1), pick(0, 0.1, 9), (*box_shape, 1))
+        boxes = np.concatenate([near, sides, angles], axis=-1)
     boxes = boxes.round() if pick(False, True) else boxes
     scores = random.uniform(pick(0, -0.5), 1, shape)
     scores = pick(scores, scores.round(1), np.sort(scores, axis=1), np.full(shape, 0.5))
@@ -37,6 +41,8 @@ def draw(seed, most_scores):
         "score_threshold": pick(-np.inf, -np.inf, 0.1, 0.5, 0.95),
         "box_format": box_format,
     }
+    if shape_of_box == "rotated":
+        options |= {"rotated": True, "clockwise": pick(False, True)}
     labels = random.integers(-1, pick(1, 4, 90), shape[:2]).astype(pick(np.int32, np.int64))
     rarer = {
         "classes": labels if classes == 1 else None,

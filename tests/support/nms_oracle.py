@@ -3,6 +3,7 @@
 Overlaps are float32, since the definition says so: one rounding decides whether a box is kept.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +29,20 @@ def evaluate(
     soft_sigma=0.0,
     box_format="xyxy",
     union_epsilon=0.0,
+    iou_of=None,
 ):
-    """`boxes` is [N, K, 1 or C, 4], `scores` [N, K, C], `classes` [N, K], `mask` [N, K, 1 or C]."""
+    """`boxes` is [N, K, 1 or C, columns], `scores` [N, K, C], `classes` [N, K], `mask` as `boxes`.
+
+    Boxes that are not upright need `iou_of`, which takes one and several.
+    """
+
+    def upright(one, others):
+        return overlap(*corners(one, box_format), *corners(others, box_format), union_epsilon)
+
     boxes, scores = np.asarray(boxes, np.float32), np.asarray(scores)
     images, count, num_classes = scores.shape
     real = np.float64 if scores.dtype == np.float64 else np.float32
-    boxes = np.broadcast_to(boxes, (*scores.shape, 4))
+    boxes = np.broadcast_to(boxes, (*scores.shape, boxes.shape[3]))
     labels = np.arange(num_classes) if classes is None else np.asarray(classes)[..., None]
     labels = np.broadcast_to(labels, scores.shape).astype(np.int64)
     is_real = (labels >= 0) & (labels < 2**31) & (True if mask is None else np.asarray(mask))
@@ -42,7 +51,7 @@ def evaluate(
         np.full(rows, -1, np.int32),
         np.full(rows, -1, np.int32),
         np.zeros(rows, scores.dtype),
-        np.zeros((*rows, 4), np.float32),
+        np.zeros((*rows, boxes.shape[3]), np.float32),
         np.zeros(images, np.int32),
     )
     with np.errstate(all="ignore"):
@@ -52,7 +61,6 @@ def evaluate(
             # In the order of box, then class, so that the first of equal scores is the one to keep.
             places = np.argwhere(is_real[image] & (values > floor))
             label, box, value = (x[tuple(places.T)] for x in (labels[image], boxes[image], values))
-            low, high = corners(box, box_format)
             alive = np.ones(len(places), bool)
             if max_per_class is not None and max_per_class <= 0:
                 continue
@@ -67,7 +75,7 @@ def evaluate(
                 alive[best] = False
 
                 rivals = np.flatnonzero(alive & (label == label[best]))
-                iou = overlap(low[best], high[best], low[rivals], high[rivals], union_epsilon)
+                iou = (iou_of or upright)(box[best], box[rivals])
                 if np.sum(result.classes[image] == label[best]) == max_per_class:
                     alive[rivals] = False
                 elif sigma > 0:
@@ -81,8 +89,8 @@ def evaluate(
 
 
 def corners(boxes, box_format):
-    """The least and the greatest corner. Which axis comes first makes no difference to an area."""
-    first, second = boxes[..., :2], boxes[..., 2:]
+    """The least and the greatest corner."""
+    first, second = np.split(boxes, 2, -1)
     if "center" in box_format:
         first, second = first - second * np.float32(0.5), first + second * np.float32(0.5)
     elif "wh" in box_format:
@@ -101,7 +109,7 @@ def overlap(low_a, high_a, low_b, high_b, union_epsilon=0.0):
 
 def _area(low, high):
     sides = np.maximum(high - low, np.float32(0))
-    return _flushed(sides[..., 0] * sides[..., 1])
+    return functools.reduce(lambda a, b: _flushed(a * b), np.moveaxis(sides, -1, 0))
 
 
 def _flushed(values):

@@ -8,6 +8,10 @@
 #include "tensorflow_roi_pooling/cc/core/cuda/control.h"
 #include "tensorflow_roi_pooling/cc/core/plan.h"
 
+#ifndef TF_OP_KIT_CUDA
+#define TF_OP_KIT_CUDA 0
+#endif
+
 namespace tf_roi {
 
 // The type of sums and weights for elements of type T.
@@ -66,13 +70,21 @@ auto ForMapDtype(int32_t dtype, Run run) {
   return ForDtype<Float16, BFloat16>(dtype, run);
 }
 
-namespace cpu {
-int Run(const Job& job, const Reporter& reporter);
-}  // namespace cpu
+// Each kind of job has these two in its namespace. The second, and the rest
+// below, are defined only in a build with CUDA.
+int RunOnCpu(const Job& job, const Reporter& reporter);
+int RunOnCuda(Job job, const Reporter& reporter);
 
-// Defined only in a build with CUDA.
+template <class AnyJob>
+int RunOnDevice(const AnyJob& job, const Reporter& reporter) {
+  if (!job.device.is_cuda) return RunOnCpu(job, reporter);
+  if constexpr (TF_OP_KIT_CUDA) return RunOnCuda(job, reporter);
+  return reporter.Fail(TF_ROI_DEVICE_ERROR,
+                       "this build has no CUDA kernels. Install the release "
+                       "wheel, or build where nvcc is on the PATH");
+}
+
 namespace cuda {
-int Run(const Job& job, const Reporter& reporter);
 int64_t WorkspaceBytes(const Plan& plan);
 int Version();
 int64_t LaunchCount();

@@ -21,8 +21,8 @@ struct PointRule {
   Border border;
   bool nearest;
   bool align_corners;
-  bool
-      divides_first;  // Method::slopes_divide_first, in the pass that it rules.
+  // Method::slopes_divide_first, in the pass that it rules.
+  bool divides_first;
   float sample_offset;
   float extrapolation_value;
   int32_t samples_y, samples_x;  // Per bin.

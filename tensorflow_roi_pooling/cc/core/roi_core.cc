@@ -7,10 +7,6 @@
 #include "tensorflow_roi_pooling/cc/core/backend.h"
 #include "tensorflow_roi_pooling/cc/core/cpu/isa.h"
 
-#ifndef TF_OP_KIT_CUDA
-#define TF_OP_KIT_CUDA 0
-#endif
-
 using namespace tf_roi;
 
 namespace {
@@ -61,13 +57,8 @@ int tf_roi_run(const TfRoiPlan* plan, const TfRoiBoxes* boxes,
                const TfRoiTensors* tensors, const TfRoiDevice* device,
                TfRoiError* error) {
   const Job job = {*tensors, Open(*plan, *boxes), *device, {}};
-  const Reporter reporter(job.plan.options.method, error);
   if (!HasResults(job.plan)) return TF_ROI_OK;
-  if (!device->is_cuda) return cpu::Run(job, reporter);
-  if constexpr (kHasCuda) return cuda::Run(job, reporter);
-  return reporter.Fail(TF_ROI_DEVICE_ERROR,
-                       "this build has no CUDA kernels. Install the release "
-                       "wheel, or build where nvcc is on the PATH");
+  return RunOnDevice(job, Reporter(job.plan.options.method, error));
 }
 
 const char* tf_roi_cpu_isa(void) { return cpu::IsaName(); }

@@ -22,10 +22,18 @@ class WithOp : public Kernel {
       : Kernel(context, kOp) {}
 };
 
-inline TfRoiDevice CoreDevice(const op_kit::Call& call) {
+// Calls run(arguments..., device, error), a function of the core.
+template <typename Run, typename... Arguments>
+absl::Status RunCore(const op_kit::Call& call, Run run,
+                     Arguments... arguments) {
+  // As the pool's threads do, so that it never matters which thread ran a task.
+  const tensorflow::port::ScopedFlushDenormal flush_denormals;
   const op_kit::Device& where = call.device;
-  return {where.is_cuda, where.num_threads, where.parallel_for, where.pool,
-          where.stream,  call.scratch,      call.scratch_bytes};
+  const TfRoiDevice device = {
+      where.is_cuda, where.num_threads, where.parallel_for, where.pool,
+      where.stream,  call.scratch,      call.scratch_bytes};
+  TfRoiError error;
+  return CoreStatus(run(arguments..., &device, &error), error);
 }
 
 // Null if the node has no such input.
@@ -47,9 +55,6 @@ inline TfRoiBoxes BoxesOf(const Signature& signature,
 
 inline absl::Status RunPlan(const Signature& signature, const TfRoiPlan& plan,
                             const op_kit::Call& call) {
-  // As the pool's threads do, so that it never matters which thread ran a task.
-  const tensorflow::port::ScopedFlushDenormal flush_denormals;
-  const TfRoiDevice device = CoreDevice(call);
   const TfRoiBoxes boxes = BoxesOf(signature, call);
   TfRoiTensors tensors = {};
   tensors.grad_output = DataOf(signature, call, kGrad);
@@ -67,9 +72,7 @@ inline absl::Status RunPlan(const Signature& signature, const TfRoiPlan& plan,
     tensors.output = call.outputs[0].data;
     if (call.outputs.size() > 1) tensors.output_winners = call.outputs[1].data;
   }
-  TfRoiError error;
-  return CoreStatus(tf_roi_run(&plan, &boxes, &tensors, &device, &error),
-                    error);
+  return RunCore(call, tf_roi_run, &plan, &boxes, &tensors);
 }
 
 }  // namespace tf_roi::binding

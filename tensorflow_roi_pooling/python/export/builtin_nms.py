@@ -27,7 +27,7 @@ _LARGEST_AREA = 2.0**126  # The union of a larger box with itself overflows.
 
 def suppress(call: NmsCall, keep: Keep) -> Detections:
     """Takes the portable path for what the runtimes' ops cannot do."""
-    if call.soft_sigma is not None or call.union_epsilon:
+    if call.soft_sigma is not None or call.union_epsilon or call.columns != 4:
         return portable.suppress(call, for_converter=True)
     candidates = portable.read_candidates(call)
     scores, labels = _by_class(candidates)

@@ -6,6 +6,7 @@ Nodes are read from their protos alone, so that exporting needs no native librar
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 from tensorflow.compat.v1 import NodeDef
@@ -14,8 +15,11 @@ from tensorflow_roi_pooling.python.call import RoiCall
 from tensorflow_roi_pooling.python.export import builtin_nms, graphs, stock, suppression
 from tensorflow_roi_pooling.python.export.errors import refuse_later_release
 from tensorflow_roi_pooling.python.export.graphs import Tensors
+from tensorflow_roi_pooling.python.masks import native as native_masks
+from tensorflow_roi_pooling.python.masks import portable as portable_masks
 from tensorflow_roi_pooling.python.methods import BOX_FORMATS, METHODS
 from tensorflow_roi_pooling.python.nms import native as native_nms
+from tensorflow_roi_pooling.python.nms import pairs
 from tensorflow_roi_pooling.python.nms import portable as portable_nms
 from tensorflow_roi_pooling.python.ops.raw import RAW_OPS, RawOp
 from tensorflow_roi_pooling.python.private import find_op_def
@@ -26,10 +30,27 @@ def _zero_out(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.concat([flat[:1], tf.zeros_like(flat[1:])], 0), tf.shape(x))
 
 
-_TEMPLATE_OPS = {"KitTimeTwo": lambda x: x + x, "KitZeroOut": _zero_out}
-"""Each takes one tensor of type T, and gives `y`."""
+class _PlainOp(NamedTuple):
+    """An op with one output."""
 
-OWN_OPS = (*RAW_OPS, native_nms.OP, *_TEMPLATE_OPS)
+    compute: Callable[..., tf.Tensor]
+    """Takes the inputs, the attributes that the node has, and whether XLA may run the result."""
+    inputs: tuple[tf.DType | None, ...]
+    """None stands for the attribute T."""
+    attributes: tuple[str, ...]
+    output: str
+
+
+_PLAIN_OPS = {
+    "KitTimeTwo": _PlainOp(lambda x, *_, xla: x + x, (None,), ("T",), "y"),
+    "KitZeroOut": _PlainOp(lambda x, *_, xla: _zero_out(x), (None,), ("T",), "y"),
+    pairs.OP: _PlainOp(
+        lambda *x, xla: pairs.portable(*x), (tf.float32,) * 2, ("clockwise",), "iou"
+    ),
+    native_masks.OP: _PlainOp(portable_masks.paste, (tf.float32,) * 4, ("T",), "images"),
+}
+
+OWN_OPS = (*RAW_OPS, native_nms.OP, *_PLAIN_OPS)
 STOCK_OPS = (*stock.CROP_OPS, *suppression.STOCK_OPS)
 ALL_OPS = (*OWN_OPS, *stock.CROP_OPS, suppression.COMBINED)
 """What every format replaces. Only TFLite's own suppression of one class differs from ours."""
@@ -42,8 +63,8 @@ def describe(node: NodeDef) -> tuple[list[tf.DType], tuple[str, ...]]:
         return [dtype for _, dtype in op.input_roles(attributes)], op.outputs
     if node.op == native_nms.OP:
         return list(native_nms.input_dtypes(attributes).values()), native_nms.OUTPUTS
-    if node.op in _TEMPLATE_OPS:
-        return [attributes["T"]], ("y",)
+    if plain := _PLAIN_OPS.get(node.op):
+        return [dtype or attributes["T"] for dtype in plain.inputs], (plain.output,)
     names = tuple(arg.name for arg in find_op_def(node.op).output_arg)
     return graphs.dtypes_of(node, "input_arg"), names
 
@@ -71,8 +92,16 @@ class Portable:
     """May give a call's output in another way, or refuse the call with a ValueError."""
 
     def __call__(self, node: NodeDef, inputs: Tensors) -> Tensors:
-        if node.op in _TEMPLATE_OPS:
-            return [_TEMPLATE_OPS[node.op](*inputs)]
+        if plain := _PLAIN_OPS.get(node.op):
+            given = graphs.attributes_of(node)
+            refuse_later_release(
+                [f"attribute {x}" for x in sorted(given.keys() - plain.attributes)]
+            )
+            return [
+                plain.compute(
+                    *inputs, *(given[x] for x in plain.attributes if x in given), xla=self.xla
+                )
+            ]
         if node.op in suppression.OPS:
             run = self.keep and functools.partial(builtin_nms.suppress, keep=self.keep)
             return suppression.compute(node, inputs, run or portable_nms.suppress)

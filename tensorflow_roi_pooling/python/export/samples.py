@@ -50,7 +50,9 @@ def make_up(model: Model) -> Iterator[Sample]:
         integers = (0, 1) if any(x.dtype.is_integer for x in specs.values()) else (0,)
         combinations = itertools.product((1, 2), (1, 64), (1, 2), (1, 8))
         fits = (tuple(_fill_shape(x, *sizes) for x in specs.values()) for sizes in combinations)
-        for shapes, integer in itertools.product(dict.fromkeys(fits), integers):
+        # Zeros come first. As sizes they make an output empty, and LiteRT's Python cannot read an
+        # output whose size depends on a value once it has shrunk to nothing.
+        for integer, shapes in itertools.product(integers, dict.fromkeys(fits)):
             inputs = {
                 key: _make_up_array(random, shape, spec.dtype, integer)
                 for (key, spec), shape in zip(specs.items(), shapes, strict=True)

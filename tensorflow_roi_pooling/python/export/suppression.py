@@ -6,8 +6,9 @@ from tensorflow_roi_pooling.compat.tf_image import of_each_class, of_one_class
 from tensorflow_roi_pooling.python.export import graphs
 from tensorflow_roi_pooling.python.export.errors import refuse_later_release
 from tensorflow_roi_pooling.python.export.graphs import Tensors
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS
 from tensorflow_roi_pooling.python.nms import native
-from tensorflow_roi_pooling.python.nms.call import ALL_ROWS, PLANE_FORMATS, Run, with_rows
+from tensorflow_roi_pooling.python.nms.call import ALL_ROWS, Run, with_rows
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
 from tensorflow_roi_pooling.python.stand_ins import number_if_known
 
@@ -30,7 +31,7 @@ def compute(node: NodeDef, inputs: Tensors, run: Run) -> Tensors:
     if node.op == native.OP:
         call = native.read(attributes, inputs)
         unknown = [f"attribute {name}" for name in sorted(attributes.keys() - native.ATTRIBUTES)]
-        if call.box_format not in PLANE_FORMATS:
+        if call.box_format not in BOX_FORMATS:
             unknown.append(f"box_format {call.box_format}")
         refuse_later_release(unknown)
         found = run(call)

@@ -14,7 +14,10 @@ from tensorflow_roi_pooling.python.methods import METHODS
 from tensorflow_roi_pooling.python.ops import arguments, precision, pyramid, scaling, tensors
 
 # The arguments of a function that go to its layer's call, or that every Keras layer has.
-_NOT_STORED = ("features", "image", "boxes", "scores", "classes", *PER_BOX_FIELDS, "name", "dtype")
+_NOT_STORED = (
+    *("features", "image", "masks", "boxes", "first", "second", "scores", "classes"),
+    *(*PER_BOX_FIELDS, "name", "dtype"),
+)
 
 register = keras.saving.register_keras_serializable("tensorflow_roi_pooling")
 
@@ -51,6 +54,11 @@ class FunctionLayer(keras.layers.Layer):
 
     def _keywords(self) -> dict[str, Any]:
         return {keyword: getattr(self, keyword) for keyword in self._keyword_names}
+
+    def _shapes_for(self, *shapes: Any) -> Any:
+        """The outputs' shapes, for float32 inputs."""
+        outputs = self.compute_output_spec(*(symbolic.from_shapes(x, "float32") for x in shapes))
+        return tf.nest.map_structure(lambda output: output.shape, outputs)
 
 
 class RoILayer(FunctionLayer):

@@ -1,4 +1,4 @@
-"""The public function, and the steps that the stand-ins share with it."""
+"""The public functions, and the steps that the stand-ins share with them."""
 
 import functools
 import math
@@ -15,6 +15,7 @@ from tensorflow_roi_pooling.python.nms.call import (
     NmsCall,
     Run,
     check,
+    columns_of,
     with_rows,
 )
 from tensorflow_roi_pooling.python.ops import arguments, runtime, tensors
@@ -62,7 +63,8 @@ def nms(
         soft_sigma: If positive, nothing is removed and `iou_threshold` is unused. A kept box
             multiplies the other scores of its class by `exp(-iou**2 / (2 * soft_sigma))`.
         box_mask: bool, for each box or for each score. False marks padding.
-        box_format: "xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw", or a relative one.
+        box_format: "xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw", or a relative one. With
+            "xyzxyz" or "zyxzyx", boxes have 6 columns, and the IoU is of volumes.
         implementation: "native" (compiled kernels), "portable" (stock TensorFlow ops), or "auto",
             which is native wherever that is loaded.
         name: In a graph, the name of the outputs, and the scope of the ops that make them.
@@ -72,36 +74,79 @@ def nms(
         first. Unused rows have -1 for the index and the class, and zeros for the score and the
         box. The scores and the boxes pass gradients to those that they came from.
     """
-    with name_scope("nms", name) as scope:
-        limits = (max_output_size, iou_threshold, score_threshold, max_per_class)
-        rows, options = check_options(*limits, soft_sigma, box_format, implementation)
-        run = choose("nms", implementation)
-        fields, is_batch = inputs.candidates("nms", boxes, scores, classes, box_mask)
-        found = suppress("nms", run, rows, **fields, **options)
+    limits = (max_output_size, iou_threshold, score_threshold, max_per_class, soft_sigma)
+    checked = check_options("nms", *limits, implementation, box_format=box_format)
+    return _call("nms", (boxes, scores, classes, box_mask), *checked, implementation, name)
+
+
+@public()
+def nms_rotated(
+    boxes: Any,
+    scores: Any,
+    max_output_size: int | tf.Tensor,
+    *,
+    iou_threshold: float | tf.Tensor = 0.5,
+    score_threshold: float | tf.Tensor = -math.inf,
+    classes: Any = None,
+    max_per_class: int | tf.Tensor | None = None,
+    soft_sigma: float | tf.Tensor = 0.0,
+    box_mask: Any = None,
+    clockwise: bool = False,
+    implementation: str = "auto",
+    name: str | None = None,
+) -> Detections:
+    """`nms` of rotated boxes, whose overlap is that of `rotated_iou`.
+
+    Boxes have 5 columns: cx, cy, w, h, and the angle in radians. With `clockwise`, a positive angle
+    turns a box clockwise, where y points down. The other arguments and the result are as for `nms`.
+    """
+    limits = (max_output_size, iou_threshold, score_threshold, max_per_class, soft_sigma)
+    checked = check_options("nms_rotated", *limits, implementation, clockwise=clockwise)
+    return _call("nms_rotated", (boxes, scores, classes, box_mask), *checked, implementation, name)
+
+
+def _call(
+    op: str,
+    given: tuple[Any, Any, Any, Any],
+    rows: Any,
+    options: dict[str, Any],
+    implementation: str,
+    name: Any,
+) -> Detections:
+    with name_scope(op, name) as scope:
+        columns = columns_of(options["box_format"], options["rotated"])
+        fields, is_batch = inputs.candidates(op, *given, columns)
+        found = suppress(op, choose(op, implementation), rows, **fields, **options)
         outputs = found if is_batch else [tf.squeeze(tensor, 0) for tensor in found]
         return Detections(*(tensors.named(scope, outputs) if name else outputs))
 
 
 def check_options(
+    op: str,
     max_output_size: Any,
     iou_threshold: Any,
     score_threshold: Any,
     max_per_class: Any,
     soft_sigma: Any,
-    box_format: Any,
     implementation: Any,
+    box_format: Any = "xyxy",
+    clockwise: Any = False,
 ) -> tuple[Any, dict[str, Any]]:
-    """The rows of the result, and the fields of the call that these arguments of `nms` fill."""
-    arguments.check_choice("nms", "implementation", implementation, arguments.IMPLEMENTATIONS)
+    """The rows of the result, and the fields of the call that these arguments of `op` fill."""
+    arguments.check_choice(op, "implementation", implementation, arguments.IMPLEMENTATIONS)
     options = {
-        "iou_threshold": inputs.real("nms", "iou_threshold", iou_threshold),
-        "score_threshold": inputs.real("nms", "score_threshold", score_threshold, tf.float64),
-        "soft_sigma": inputs.real("nms", "soft_sigma", soft_sigma),
-        "box_format": inputs.box_format("nms", box_format),
+        "iou_threshold": inputs.real(op, "iou_threshold", iou_threshold),
+        "score_threshold": inputs.real(op, "score_threshold", score_threshold, tf.float64),
+        "soft_sigma": inputs.real(op, "soft_sigma", soft_sigma),
+        "box_format": arguments.check_box_format(op, box_format, [2, 3]),
+        "rotated": op == "nms_rotated",
+        "clockwise": arguments.check_flag(
+            op, "clockwise", tensors.to_plain(op, "clockwise", clockwise)
+        ),
     }
     if max_per_class is not None:
-        options["max_per_class"] = inputs.count("nms", "max_per_class", max_per_class)
-    return inputs.count("nms", "max_output_size", max_output_size, MAX_COUNT), options
+        options["max_per_class"] = inputs.count(op, "max_per_class", max_per_class)
+    return inputs.count(op, "max_output_size", max_output_size, MAX_COUNT), options
 
 
 def choose(op: str, implementation: str = "auto") -> Run:

@@ -10,7 +10,6 @@ from tensorflow_roi_pooling.python.limits import MAX_COUNT
 from tensorflow_roi_pooling.python.methods import BOX_FORMATS
 from tensorflow_roi_pooling.python.portable.shapes import Size, sizes_of
 
-PLANE_FORMATS = tuple(name for name, each in BOX_FORMATS.items() if each.axes == 2)
 ALL_ROWS = -1
 """The `max_output_size` that has a row for each score."""
 
@@ -25,7 +24,7 @@ class Detections(NamedTuple):
     scores: tf.Tensor
     """[N, M] in the dtype of the scores given, or 0."""
     boxes: tf.Tensor
-    """float32 [N, M, 4] in the format of the boxes given, or 0."""
+    """float32 [N, M, columns] in the format of the boxes given, or 0."""
     count: tf.Tensor
     """int32 [N]: how many rows are used."""
 
@@ -34,7 +33,7 @@ class NmsCall(NamedTuple):
     """The inputs and then the attributes of the raw op, in its order."""
 
     boxes: tf.Tensor
-    """float32 [N, K, 1 or C, 4]."""
+    """float32 [N, K, 1 or C, columns]."""
     scores: tf.Tensor
     """[N, K, C]."""
     iou_threshold: tf.Tensor
@@ -54,6 +53,16 @@ class NmsCall(NamedTuple):
     max_output_size: int = ALL_ROWS
     box_format: str = "xyxy"
     union_epsilon: float = 0.0
+    rotated: bool = False
+    clockwise: bool = False
+
+    @property
+    def columns(self) -> int:
+        return columns_of(self.box_format, self.rotated)
+
+
+def columns_of(box_format: str = "xyxy", rotated: bool = False) -> int:
+    return 2 * BOX_FORMATS[box_format].axes + rotated
 
 
 Run = Callable[[NmsCall], Detections]
@@ -63,7 +72,8 @@ def check(checks: Checks, call: NmsCall) -> None:
     """The rules on sizes. The ranks are right already."""
     boxes, scores = checks.shape(call.boxes), checks.shape(call.scores)
     images, count, classes = (scores[axis] for axis in range(3))
-    checks.require(same(boxes[3], 4), "boxes must have 4 columns, got ", boxes[3])
+    expected = f"boxes must have {call.columns} columns, got "
+    checks.require(same(boxes[3], call.columns), expected, boxes[3])
     per_box = {"boxes": call.boxes, "classes": call.classes, "box_mask": call.mask}
     for name, tensor in per_box.items():
         if tensor is None:

@@ -7,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tensorflow_roi_pooling.python.checks import describe, dims
-from tensorflow_roi_pooling.python.nms.call import PLANE_FORMATS
 from tensorflow_roi_pooling.python.ops import arguments, tensors
-from tensorflow_roi_pooling.python.ops.inputs import to_coordinates
+from tensorflow_roi_pooling.python.ops.inputs import to_box_mask, to_coordinates
 
 _RANGES = {
     "iou_threshold": (0.0, 1.0, "from 0 to 1"),
@@ -23,18 +22,18 @@ _SCORE_SHAPES = {2: "[K] or [K, C]", 3: "[N, K] or [N, K, C]", 4: "[N, K, C]"}
 
 
 def candidates(
-    op: str, boxes: Any, scores: Any, classes: Any, mask: Any
+    op: str, boxes: Any, scores: Any, classes: Any, mask: Any, columns: int
 ) -> tuple[dict[str, tf.Tensor], bool]:
     """The call's tensors by field, with all their axes, and whether they came as a batch."""
-    boxes = _ranked(op, "boxes", to_coordinates(op, boxes))
-    scores = _ranked(op, "scores", tensors.to_tensor(op, "scores", scores, tf.float32))
+    boxes = tensors.ranked(op, "boxes", to_coordinates(op, boxes))
+    scores = tensors.ranked(op, "scores", tensors.to_tensor(op, "scores", scores, tf.float32))
     if scores.dtype not in tensors.FLOAT_DTYPES:
         raise TypeError(f"{op}: scores must hold floats, got {scores.dtype.name}")
     if boxes.shape[-1:] == [0] and dims(boxes) == dims(scores):  # Empty lists lack their last axis.
-        boxes = tf.zeros([*tf.unstack(tf.shape(boxes)), 4])
+        boxes = tf.zeros([*tf.unstack(tf.shape(boxes)), columns])
     rank = boxes.shape.rank
     if rank not in _SCORE_RANKS:
-        expected = "[K, 4], [N, K, 4] or [N, K, C, 4]"
+        expected = f"[K, {columns}], [N, K, {columns}] or [N, K, C, {columns}]"
         raise ValueError(f"{op}: boxes must have shape {expected}, got {describe(boxes.shape)}")
     if scores.shape.rank not in _SCORE_RANKS[rank]:
         raise ValueError(
@@ -46,7 +45,7 @@ def candidates(
 
     def with_axes(name: str, tensor: tf.Tensor, axes: int) -> tf.Tensor:
         """Gives a tensor the images' axis, and after the boxes' that of the classes."""
-        missing = axes - (not is_batch) - _ranked(op, name, tensor).shape.rank
+        missing = axes - (not is_batch) - tensors.ranked(op, name, tensor).shape.rank
         if not 0 <= missing <= axes - 2:
             raise ValueError(
                 f"{op}: {name} must have a value for each box of {describe(boxes.shape)}, "
@@ -59,14 +58,14 @@ def candidates(
     if classes is not None:
         fields["classes"] = with_axes("classes", _classes(op, classes), 2)
     if mask is not None:
-        fields["mask"] = with_axes("box_mask", _mask(op, mask), 3)
+        fields["mask"] = with_axes("box_mask", to_box_mask(op, mask), 3)
     return fields, is_batch
 
 
 def real(op: str, name: str, value: Any, dtype: tf.DType = tf.float32) -> Any:
     """A checked Python float, or a scalar of `dtype`, whose value is left to run time."""
     if tensors.holds_tensor(value):
-        return tf.cast(_scalar(op, name, value, tensors.is_real, "a number"), dtype)
+        return tf.cast(tensors.to_scalar(op, name, value, tensors.is_real, "a number"), dtype)
     number = arguments.check_real(op, name, tensors.to_plain(op, name, value), None)
     lowest, highest, words = _RANGES[name]
     if not lowest <= number <= highest:
@@ -77,33 +76,11 @@ def real(op: str, name: str, value: Any, dtype: tf.DType = tf.float32) -> Any:
 def count(op: str, name: str, value: Any, highest: int = 2**63 - 1) -> Any:
     """A checked Python integer if the value is known at trace time, and else an int64 scalar."""
     if tensors.holds_tensor(value):
-        tensor = _scalar(op, name, value, lambda dtype: dtype.is_integer, "an integer")
+        tensor = tensors.to_scalar(op, name, value, lambda dtype: dtype.is_integer, "an integer")
         # Not `value_if_known`, whose probe has XLA compile anew for each value.
         if (value := tf.get_static_value(tensor)) is None:
             return tf.cast(tensor, tf.int64)
     return arguments.check_integer(op, name, tensors.to_plain(op, name, value), 0, highest)
-
-
-def box_format(op: str, value: Any) -> str:
-    plain = tensors.to_plain(op, "box_format", value)
-    lowered = plain.lower() if isinstance(plain, str) else plain
-    return arguments.check_choice(op, "box_format", lowered, PLANE_FORMATS)
-
-
-def _ranked(op: str, name: str, tensor: tf.Tensor) -> tf.Tensor:
-    if tensor.shape.rank is None:
-        raise ValueError(
-            f"{op}: {name} must have a rank that is known at trace time, as it says what the axes "
-            "mean. Give it one with tf.ensure_shape"
-        )
-    return tensor
-
-
-def _scalar(op: str, name: str, value: Any, is_allowed: Any, words: str) -> tf.Tensor:
-    tensor = tensors.to_tensor(op, name, value, None)
-    if not is_allowed(tensor.dtype):
-        raise TypeError(f"{op}: {name} must be {words}, got {tensor.dtype.name}")
-    return tensors.with_layout(op, name, tensor, ())
 
 
 def _classes(op: str, value: Any) -> tf.Tensor:
@@ -118,10 +95,3 @@ def _classes(op: str, value: Any) -> tf.Tensor:
         is_whole = tf.equal(classes, tf.floor(classes)) & (tf.abs(classes) < 2.0**31)
         classes = tf.where(is_whole, classes, tf.constant(-1, classes.dtype))
     return tf.cast(classes, tf.int64)
-
-
-def _mask(op: str, value: Any) -> tf.Tensor:
-    mask = tensors.to_tensor(op, "box_mask", value, tf.bool)
-    if not (mask.dtype.is_bool or mask.shape.num_elements() == 0):  # An empty array is float.
-        raise TypeError(f"{op}: box_mask must be bool, got {mask.dtype.name}")
-    return tf.cast(mask, tf.bool)

@@ -5,25 +5,9 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python.nms import overlap
 from tensorflow_roi_pooling.python.nms.call import NmsCall
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
-from tensorflow_roi_pooling.python.portable.slots import Slots
+from tensorflow_roi_pooling.python.portable.slots import in_slots, slots_along
 
 _BLOCK = 128  # Kept boxes that are compared with all the others at once.
-
-
-def slots_along(tensor: tf.Tensor, axis: int) -> Slots:
-    """At least one slot, and as many as XLA's bound where the size depends on data."""
-    if (count := tensor.shape.as_list()[axis]) is not None:
-        return Slots(count, max(count, 1), is_full=count > 0)
-    count = tf.shape(tensor, tf.int32)[axis]
-    bound = tf.shape(tf.raw_ops.OnesLike(x=tf.stop_gradient(tensor)), tf.int32)[axis]
-    return Slots(count, tf.maximum(bound, 1), is_full=False)
-
-
-def in_slots(tensor: tf.Tensor, axes: int) -> tf.Tensor:
-    """Extends each of the first `axes` axes to its slots, with zeros."""
-    for axis, slots in enumerate([slots_along(tensor, axis) for axis in range(axes)]):
-        tensor = slots.fill(tensor, axis)
-    return tensor
 
 
 def column_of(tensor: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
@@ -50,18 +34,17 @@ def take(call: NmsCall, indices: tf.Tensor, classes: tf.Tensor) -> tuple[tf.Tens
         flat = tf.reshape(filled, [batch, count * columns, width])
         return tf.where(is_used, pick(flat, places), tf.zeros([], source.dtype))
 
-    scores, boxes = tf.squeeze(gather(call.scores, 1), 2), gather(call.boxes, 4)
+    scores, boxes = tf.squeeze(gather(call.scores, 1), 2), gather(call.boxes, call.columns)
     if call.soft_sigma is not None:
         factors = _soft_factors(call, tf.stop_gradient(boxes), classes)
         scores *= tf.cast(tf.stop_gradient(factors), scores.dtype)
-    if not rows.is_full:
-        scores, boxes = scores[:, : rows.num_boxes], boxes[:, : rows.num_boxes]
-    return images.trim(scores), images.trim(boxes)
+    return images.trim(rows.trim(scores, 1)), images.trim(rows.trim(boxes, 1))
 
 
 def _soft_factors(call: NmsCall, boxes: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
     """For each kept box, the product of the weights that the earlier ones of its class gave it."""
-    measured, sigma = overlap.measure(boxes, call.box_format), tf.stop_gradient(call.soft_sigma)
+    rule = overlap.rule_of(call)
+    measured, sigma = rule.measure(boxes), tf.stop_gradient(call.soft_sigma)
     rows = sizes_of(classes, 2)[1]
     numbers = tf.range(rows)
     used = tf.reduce_max(tf.where(classes >= 0, numbers, 0))
@@ -69,7 +52,7 @@ def _soft_factors(call: NmsCall, boxes: tf.Tensor, classes: tf.Tensor) -> tf.Ten
     def apply_block(start: tf.Tensor, factors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         block = tf.minimum(start + tf.range(_BLOCK), rows - 1)  # The last row precedes none.
         earlier, its_class = (tf.gather(x, block, axis=1)[:, :, None] for x in (measured, classes))
-        iou = overlap.iou(earlier, measured[:, None], call.union_epsilon)
+        iou = overlap.iou(rule, earlier, measured[:, None], call.union_epsilon)
         applies = tf.equal(its_class, classes[:, None]) & (block[:, None] < numbers)
         weights = tf.where(applies, overlap.soft_weight(iou, sigma), 1.0)
         return start + _BLOCK, tf.ensure_shape(factors * tf.reduce_prod(weights, 1), factors.shape)

@@ -23,7 +23,7 @@ _OPTIONAL_INPUTS = {
     "max_count": "Tcount",
 }
 """Each is a list of at most one tensor, whose dtypes an attribute holds."""
-_OPTIONS = ("max_output_size", "box_format", "union_epsilon")
+_OPTIONS = ("max_output_size", "box_format", "union_epsilon", "rotated", "clockwise")
 ATTRIBUTES = ("T", *_OPTIONAL_INPUTS.values(), *_OPTIONS)
 _PER_IMAGE = ("boxes", "scores", "classes", "mask")
 

@@ -1,37 +1,53 @@
-"""The overlap of two boxes in stock ops, which round as the kernels do."""
+"""The overlap of two boxes in stock ops. For upright boxes they round as the kernels do."""
+
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.methods import BOX_FORMATS
+from tensorflow_roi_pooling.python.methods import BOX_FORMATS, BoxFormat
+from tensorflow_roi_pooling.python.nms.call import NmsCall
+from tensorflow_roi_pooling.python.nms.rotated import Rotated
 from tensorflow_roi_pooling.python.portable.arithmetic import divide, is_finite, rounded
 
 _TINIEST = float(np.finfo(np.float32).tiny)
 
 
-def measure(boxes: tf.Tensor, box_format: str) -> tf.Tensor:
-    """[..., 5]: the least corner, the greatest and the area. Zeros for what overlaps nothing."""
-    first, second = BOX_FORMATS[box_format].layout.corners(
-        *tf.split(boxes, 2, boxes.shape.rank - 1)
-    )
-    low, high = tf.minimum(first, second), tf.maximum(first, second)
-    width, height = tf.split(high - low, 2, boxes.shape.rank - 1)
-    area = width * height
-    # Not every runtime's minimum and maximum keep a NaN.
-    has_corners = tf.reduce_all(is_finite(first) & is_finite(second), -1, keepdims=True)
-    has_area = has_corners & is_finite(area) & (area >= _TINIEST)
-    return tf.where(has_area, tf.concat([low, high, area], -1), 0.0)
+class Upright(NamedTuple):
+    """The rule of boxes along the axes, in the plane or in a volume."""
+
+    box_format: BoxFormat
+
+    def measure(self, boxes: tf.Tensor) -> tf.Tensor:
+        """The least corner, the greatest and the size. Zeros for what overlaps nothing."""
+        last = boxes.shape.rank - 1
+        first, second = self.box_format.layout.corners(*tf.split(boxes, 2, last))
+        low, high = tf.minimum(first, second), tf.maximum(first, second)
+        size = _product(tf.split(high - low, self.box_format.axes, last))
+        # Not every runtime's minimum and maximum keep a NaN.
+        has_corners = tf.reduce_all(is_finite(first) & is_finite(second), -1, keepdims=True)
+        has_size = has_corners & is_finite(size) & (size >= _TINIEST)
+        return tf.where(has_size, tf.concat([low, high, size], -1), 0.0)
+
+    def shared(self, a: list[tf.Tensor], b: list[tf.Tensor]) -> tf.Tensor:
+        """Takes the numbers of two measured boxes."""
+        axes = self.box_format.axes
+        sides = (tf.minimum(a[axes + n], b[axes + n]) - tf.maximum(a[n], b[n]) for n in range(axes))
+        return _product([tf.maximum(side, 0.0) for side in sides])
 
 
-def iou(first: tf.Tensor, second: tf.Tensor, union_epsilon: float) -> tf.Tensor:
+Rule = Upright | Rotated
+
+
+def rule_of(call: NmsCall) -> Rule:
+    return Rotated(call.clockwise) if call.rotated else Upright(BOX_FORMATS[call.box_format])
+
+
+def iou(rule: Rule, first: tf.Tensor, second: tf.Tensor, union_epsilon: float = 0.0) -> tf.Tensor:
     """The intersection over union of measured boxes, whose leading axes broadcast."""
-    a, b = tf.unstack(first, 5, -1), tf.unstack(second, 5, -1)
-    width, height = (
-        tf.maximum(tf.minimum(a[axis + 2], b[axis + 2]) - tf.maximum(a[axis], b[axis]), 0.0)
-        for axis in (0, 1)
-    )
-    shared = rounded(width * height)
-    union = rounded(a[4] + b[4]) - shared
+    a, b = _numbers(first), _numbers(second)
+    shared = rule.shared(a, b)
+    union = rounded(a[-1] + b[-1]) - shared
     if union_epsilon:
         union = rounded(union) + union_epsilon
     quotient = divide(shared, union)
@@ -43,3 +59,16 @@ def soft_weight(overlap: tf.Tensor, sigma: tf.Tensor) -> tf.Tensor:
     scale = divide(tf.constant(-0.5), sigma)
     weight = tf.exp(rounded(scale * overlap) * overlap)
     return tf.where((overlap > 0.0) & (sigma > 0.0), weight, 1.0)
+
+
+def _numbers(boxes: tf.Tensor) -> list[tf.Tensor]:
+    """TFLite cannot unstack an empty tensor."""
+    last = boxes.shape.rank - 1
+    return [tf.squeeze(part, last) for part in tf.split(boxes, boxes.shape[last], last)]
+
+
+def _product(sides: list[tf.Tensor]) -> tf.Tensor:
+    size = rounded(sides[0] * sides[1])
+    for side in sides[2:]:
+        size = rounded(tf.where(size >= _TINIEST, size, 0.0) * side)
+    return size

@@ -17,6 +17,7 @@ from tensorflow_roi_pooling.python.nms import kept, overlap
 from tensorflow_roi_pooling.python.nms.call import ALL_ROWS, Detections, NmsCall, check
 from tensorflow_roi_pooling.python.portable.arithmetic import is_finite, is_nan
 from tensorflow_roi_pooling.python.portable.shapes import Size, sizes_of, with_shape
+from tensorflow_roi_pooling.python.portable.slots import in_slots, slots_along
 
 _LAST_CLASS = 2**31 - 1
 
@@ -27,7 +28,7 @@ class Candidates(NamedTuple):
     scores: tf.Tensor
     """float32 or float64 [N, C, K], with -inf for what is not a candidate."""
     boxes: tf.Tensor
-    """[N, Q, K, 5], as `overlap.measure` gives them."""
+    """[N, Q, K, numbers], as the overlap rule measures them."""
     classes: tf.Tensor | None
     """int32 [N, K]."""
     floor: tf.Tensor
@@ -62,7 +63,7 @@ def suppress(call: NmsCall, op: str = "nms", for_converter: bool = False) -> Det
     )
     if call.soft_sigma is None:
         return found
-    values = tf.cast(kept.slots_along(call.scores, 0).trim(values), call.scores.dtype)
+    values = tf.cast(slots_along(call.scores, 0).trim(values), call.scores.dtype)
     if not for_converter:  # The loop's own values, with the gradient of the recomputed ones.
         zero = found.scores - tf.stop_gradient(found.scores)
         values += tf.where(is_finite(tf.cast(zero, tf.float32)), zero, tf.zeros_like(zero))
@@ -81,11 +82,12 @@ def read_candidates(call: NmsCall) -> Candidates:
         is_candidate &= call.mask
     if classes is not None:
         is_candidate &= tf.expand_dims((classes >= 0) & (classes <= _LAST_CLASS), 2)
-        classes = kept.in_slots(tf.cast(classes, tf.int32), 2)
-    is_candidate = kept.in_slots(tf.cast(is_candidate, tf.int32), 3) > 0
-    scores = tf.transpose(_only(is_candidate, kept.in_slots(scores, 3)), [0, 2, 1])
-    boxes = tf.ensure_shape(kept.in_slots(tf.stop_gradient(call.boxes), 3), [None, None, None, 4])
-    boxes = tf.transpose(overlap.measure(boxes, call.box_format), [0, 2, 1, 3])
+        classes = in_slots(tf.cast(classes, tf.int32), 2)
+    is_candidate = in_slots(tf.cast(is_candidate, tf.int32), 3) > 0
+    scores = tf.transpose(_only(is_candidate, in_slots(scores, 3)), [0, 2, 1])
+    boxes = in_slots(tf.stop_gradient(call.boxes), 3)
+    boxes = overlap.rule_of(call).measure(tf.ensure_shape(boxes, [None, None, None, call.columns]))
+    boxes = tf.transpose(boxes, [0, 2, 1, 3])
 
     _, columns, count = sizes_of(scores, 3)
     rows = columns * count if call.max_output_size == ALL_ROWS else call.max_output_size
@@ -102,7 +104,7 @@ def read_candidates(call: NmsCall) -> Candidates:
 
 def to_detections(call: NmsCall, indices: tf.Tensor, classes: tf.Tensor) -> Detections:
     """The result, given the rows of the images' slots."""
-    indices, classes = map(kept.slots_along(call.scores, 0).trim, (indices, classes))
+    indices, classes = map(slots_along(call.scores, 0).trim, (indices, classes))
     count = tf.reduce_sum(tf.cast(indices >= 0, tf.int32), 1)
     return Detections(indices, classes, *kept.take(call, indices, classes), count)
 
@@ -136,7 +138,7 @@ def _select(
             is_rival = tf.equal(candidates.classes, label)
         classes = tf.where(is_new, label, state.classes)
         rivals = tf.squeeze(kept.pick(boxes, kept.column_of(call.boxes, column)), 1)
-        iou = overlap.iou(kept.pick(rivals, box), rivals, call.union_epsilon)
+        iou = overlap.iou(overlap.rule_of(call), kept.pick(rivals, box), rivals, call.union_epsilon)
         scores = tf.squeeze(kept.pick(state.scores, column), 1)
         struck = _strike(call, scores, iou, floor)
         if candidates.class_limit is not None:

@@ -174,6 +174,13 @@ def check_choice(method: str, name: str, value: Any, choices: Collection[str]) -
     raise ValueError(f"{method}: {name} must be one of {listed}, got {value!r}")
 
 
+def check_box_format(method: str, value: Any, axes: Collection[int]) -> str:
+    plain = tensors.to_plain(method, "box_format", value)
+    formats = [name for name, each in BOX_FORMATS.items() if each.axes in axes]
+    lowered = plain.lower() if isinstance(plain, str) else plain
+    return check_choice(method, "box_format", lowered, formats)
+
+
 def check_integer(method: str, name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{method}: {name} must be a Python integer, got {value!r}")
@@ -266,14 +273,12 @@ def _strides(method: str, value: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _box_format(method: str, value: Any) -> dict[str, Any]:
-    lowered = value.lower() if isinstance(value, str) else value
-    if METHODS[method].is_rotated and lowered != "xyxy":
+    if METHODS[method].is_rotated and str(value).lower() != "xyxy":
         raise ValueError(
             f"{method}: box_format must be left at its default, as rotated boxes are always "
             f"(cx, cy, w, h, angle), got {value!r}"
         )
-    formats = [key for key, each in BOX_FORMATS.items() if each.axes == METHODS[method].axes]
-    return {"box_format": check_choice(method, "box_format", lowered, formats)}
+    return {"box_format": check_box_format(method, value, [METHODS[method].axes])}
 
 
 def _interpolation(method: str, value: Any) -> dict[str, Any]:

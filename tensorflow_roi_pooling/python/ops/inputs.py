@@ -132,14 +132,21 @@ def _mask_padding(
     return tf.logical_and(checks.after(mask), is_labelled)
 
 
-def to_coordinates(method: str, boxes: Any) -> tf.Tensor:
-    tensor = to_tensor(method, "boxes", boxes, tf.float32)
+def to_coordinates(method: str, boxes: Any, name: str = "boxes") -> tf.Tensor:
+    tensor = to_tensor(method, name, boxes, tf.float32)
     if tensor.dtype is tf.float32:
         return tensor
-    precision.refuse_16_bits(method, "boxes", tensor)
+    precision.refuse_16_bits(method, name, tensor)
     if not is_real(tensor.dtype):
-        raise TypeError(f"{method}: boxes must hold floats or integers, got {tensor.dtype.name}")
+        raise TypeError(f"{method}: {name} must hold floats or integers, got {tensor.dtype.name}")
     return tf.cast(tensor, tf.float32)
+
+
+def to_box_mask(method: str, value: Any) -> tf.Tensor:
+    mask = to_tensor(method, "box_mask", value, tf.bool)
+    if not (mask.dtype.is_bool or mask.shape.num_elements() == 0):  # An empty array is float.
+        raise TypeError(f"{method}: box_mask must be bool, got {mask.dtype.name}")
+    return tf.cast(mask, tf.bool)
 
 
 def _from_dense(spec: RoiSpec, boxes: Any, has_indices: bool) -> tf.Tensor:

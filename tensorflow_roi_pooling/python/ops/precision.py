@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-GEOMETRY = ("boxes", "spatial_scale", "strides", "image_size")
+GEOMETRY = ("boxes", "first", "second", "spatial_scale", "strides", "image_size")
 """The arguments that place samples."""
 
 _CAUSE = (

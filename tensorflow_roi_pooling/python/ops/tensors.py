@@ -1,7 +1,7 @@
 """Turns one argument into a tensor, or into a plain Python value."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,24 @@ def to_tensor(method: str, name: str, value: Any, list_dtype: tf.DType | None) -
     if not isinstance(tensor, tf.Tensor):  # It is tf_keras's, which takes the call over on this.
         raise TypeError(f"{expected}, got {type(value).__name__}")
     return tensor
+
+
+def ranked(method: str, name: str, tensor: tf.Tensor) -> tf.Tensor:
+    if tensor.shape.rank is None:
+        raise ValueError(
+            f"{method}: {name} must have a rank that is known at trace time, as it says what the "
+            "axes mean. Give it one with tf.ensure_shape"
+        )
+    return tensor
+
+
+def to_scalar(
+    method: str, name: str, value: Any, is_allowed: Callable[[tf.DType], bool], words: str
+) -> tf.Tensor:
+    tensor = to_tensor(method, name, value, None)
+    if not is_allowed(tensor.dtype):
+        raise TypeError(f"{method}: {name} must be {words}, got {tensor.dtype.name}")
+    return with_layout(method, name, tensor, ())
 
 
 def as_integers(value: Any) -> Any:

@@ -37,11 +37,11 @@ class Slots(NamedTuple):
             return padded
         return tf.gather(padded, tf.minimum(self.numbers(), self.num_boxes), axis=axis)
 
-    def trim(self, tensor: tf.Tensor) -> tf.Tensor:
+    def trim(self, tensor: tf.Tensor, axis: int = 0) -> tf.Tensor:
         """The rows of the caller's boxes."""
         if isinstance(self.num_boxes, int) and not self.num_boxes:
-            return tf.gather(tensor, tf.range(0))  # LiteRT takes `[:0]` for the whole axis.
-        return tensor if self.is_full else tensor[: self.num_boxes]
+            return tf.gather(tensor, tf.range(0), axis=axis)  # LiteRT takes `[:0]` for everything.
+        return tensor if self.is_full else tensor[(*[slice(None)] * axis, slice(self.num_boxes))]
 
 
 SlotMaker = Callable[[tf.Tensor], Slots]
@@ -57,3 +57,19 @@ def slots_for(boxes: tf.Tensor, spare: bool = False, xla: bool = True) -> Slots:
     # XLA's OnesLike has the shape of the bound. Anywhere else this is the count again.
     bound = tf.shape(tf.raw_ops.OnesLike(x=tf.stop_gradient(boxes)), tf.int32)[0]
     return Slots(count, bound + 1, is_full=False)
+
+
+def slots_along(tensor: tf.Tensor, axis: int) -> Slots:
+    """At least one slot, and as many as XLA's bound where the size depends on data."""
+    if (count := tensor.shape.as_list()[axis]) is not None:
+        return Slots(count, max(count, 1), is_full=count > 0)
+    count = tf.shape(tensor, tf.int32)[axis]
+    bound = tf.shape(tf.raw_ops.OnesLike(x=tf.stop_gradient(tensor)), tf.int32)[axis]
+    return Slots(count, tf.maximum(bound, 1), is_full=False)
+
+
+def in_slots(tensor: tf.Tensor, axes: int) -> tf.Tensor:
+    """Extends each of the first `axes` axes to its slots, with zeros."""
+    for axis, slots in enumerate([slots_along(tensor, axis) for axis in range(axes)]):
+        tensor = slots.fill(tensor, axis)
+    return tensor

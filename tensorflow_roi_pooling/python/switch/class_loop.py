@@ -14,6 +14,7 @@ import tensorflow as tf
 from tensorflow_roi_pooling.python.nms import api, kept
 from tensorflow_roi_pooling.python.nms.call import Detections
 from tensorflow_roi_pooling.python.portable.shapes import sizes_of
+from tensorflow_roi_pooling.python.portable.slots import slots_along
 
 _SPARE_ROWS = 128  # They hold the rest of a tie that the last row is part of.
 
@@ -56,7 +57,7 @@ def suppress(
 
 def take(values: tf.Tensor, indices: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
     """`[N, M, ...]` of `[N, K, 1 or C, ...]` values, with zeros where an index is -1."""
-    filled = kept.slots_along(values, 1).fill(values, 1)
+    filled = slots_along(values, 1).fill(values, 1)
     images, count, columns, *rest = sizes_of(filled, values.shape.rank)
     places = tf.maximum(indices, 0) * columns + kept.column_of(values, classes)
     taken = kept.pick(tf.reshape(filled, [images, count * columns, *rest]), places)

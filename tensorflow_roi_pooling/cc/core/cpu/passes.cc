@@ -1,29 +1,12 @@
 #include "tensorflow_roi_pooling/cc/core/cpu/passes.h"
 
-#include <new>
+#include "tensorflow_roi_pooling/cc/core/cpu/pages.h"
+#include "tensorflow_roi_pooling/cc/core/cpu/workers.h"
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
-namespace tf_roi::cpu {
+namespace tf_roi {
 namespace {
 
-// A large result is often fresh from the system, and faulting it in 4 KiB at a
-// time takes several times as long as computing it. This is only advice, so its
-// failure does not matter.
-void AskForHugePages([[maybe_unused]] void* tensor,
-                     [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kPage = 2 << 20;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(tensor);
-  const uintptr_t begin = (address + kPage - 1) / kPage * kPage;
-  const uintptr_t end = (address + bytes) / kPage * kPage;
-  if (tensor != nullptr && end > begin) {
-    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-  }
-#endif
-}
+using cpu::AskForHugePages;
 
 void PrepareResults(const Job& job) {
   const Plan& plan = job.plan;
@@ -40,21 +23,17 @@ void PrepareResults(const Job& job) {
 
 }  // namespace
 
-int Run(const Job& job, const Reporter& reporter) {
+int RunOnCpu(const Job& job, const Reporter& reporter) {
   PrepareResults(job);
-  try {
+  return cpu::ReportingMemory(reporter, [&] {
     if (job.plan.pass == TF_ROI_BACKWARD) {
-      Backward(job);
+      cpu::Backward(job);
     } else if (job.plan.pass == TF_ROI_BOX_BACKWARD) {
-      BoxBackward(job);
+      cpu::BoxBackward(job);
     } else {
-      Forward(job);
+      cpu::Forward(job);
     }
-  } catch (const std::bad_alloc&) {
-    return reporter.Fail(TF_ROI_OUT_OF_MEMORY,
-                         "out of host memory for scratch space");
-  }
-  return TF_ROI_OK;
+  });
 }
 
-}  // namespace tf_roi::cpu
+}  // namespace tf_roi

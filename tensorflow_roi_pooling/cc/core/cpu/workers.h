@@ -40,6 +40,18 @@ void RunTasks(const TfRoiDevice& device, int32_t threads, int64_t tasks,
   if (out_of_memory) throw std::bad_alloc();
 }
 
+// Calls run(), and returns a TfRoiCode.
+template <class Run>
+int ReportingMemory(const Reporter& reporter, Run run) {
+  try {
+    run();
+  } catch (const std::bad_alloc&) {
+    return reporter.Fail(TF_ROI_OUT_OF_MEMORY,
+                         "out of host memory for scratch space");
+  }
+  return TF_ROI_OK;
+}
+
 }  // namespace tf_roi::cpu
 
 #endif  // TENSORFLOW_ROI_POOLING_CC_CORE_CPU_WORKERS_H_

@@ -122,8 +122,11 @@ int Choose(const Job& job, const TfRoiCudaControl& control,
 
 int Version() { return CUDART_VERSION; }
 
-int Run(const Job& given, const Reporter& reporter) {
-  Job job = given;
+}  // namespace tf_roi::cuda
+
+using namespace tf_roi::cuda;
+
+int tf_roi::RunOnCuda(Job job, const Reporter& reporter) {
   if (job.plan.pass == TF_ROI_BACKWARD) {
     // A warp counts the bins of 32 boxes in 31 bits, with room to round up.
     TF_ROI_REQUIRE(
@@ -146,10 +149,6 @@ int Run(const Job& given, const Reporter& reporter) {
   }
   return status == cudaSuccess ? TF_ROI_OK : ReportFailure(status, reporter);
 }
-
-}  // namespace tf_roi::cuda
-
-using namespace tf_roi::cuda;
 
 const char* tf_roi_cuda_kernel_name(int32_t index) {
   return index >= 0 && index < kNumKernels ? kKernels[index].name : nullptr;

@@ -43,21 +43,25 @@ TF_ROI_SHARED float Position(const Axis& axis, int32_t bin, int32_t sample) {
 }
 
 // This has no branch, so that a kernel can overlap the work of several points.
-TF_ROI_SHARED Point Locate(const PointRule& rule, const Axis& axis, int32_t bin,
-                           int32_t sample) {
-  const float position = Position(axis, bin, sample);
-  const float clamped = ClampToMap(position, axis.size);
+TF_ROI_SHARED Point LocateAt(const PointRule& rule, float position,
+                             int32_t size) {
+  const float clamped = ClampToMap(position, size);
   const int32_t cell = static_cast<int32_t>(clamped);
   const bool fades = rule.border == Border::kFade;
   const bool extends = rule.border == Border::kExtend;
   const float on_map =
       fades ? Max(1.0f - fabsf(position - clamped), 0.0f) : 1.0f;
   const bool inside = (position == clamped) | extends | (fades & (on_map > 0));
-  const float fraction = (extends & (position < 0) & (axis.size > 1))
+  const float fraction = (extends & (position < 0) & (size > 1))
                              ? position
                              : clamped - static_cast<float>(cell);
   return {inside ? cell + (rule.nearest & (fraction >= 0.5f)) : -1,
           rule.nearest ? 0.0f : fraction, on_map};
+}
+
+TF_ROI_SHARED Point Locate(const PointRule& rule, const Axis& axis, int32_t bin,
+                           int32_t sample) {
+  return LocateAt(rule, Position(axis, bin, sample), axis.size);
 }
 
 // On Border::kExtend, points read the map from however far away.

@@ -9,7 +9,6 @@
 #define TENSORFLOW_ROI_POOLING_CC_CORE_NMS_IMAGE_H_
 
 #include "tensorflow_roi_pooling/cc/core/nms/job.h"
-#include "tensorflow_roi_pooling/cc/core/nms/overlap.h"
 
 namespace tf_roi::nms {
 
@@ -50,11 +49,10 @@ constexpr int32_t kNoLabel = -1;
 // candidates.
 constexpr int32_t kTestsPerPass = 16;
 
-template <class Score, class Rule>
+// Only ShapeOf and Write need a Rule.
+template <class Score, class Rule = void>
 class Image {
  public:
-  using Shape = typename Rule::Shape;
-
   TF_ROI_SHARED Image(const Job& job, int32_t image)
       : job_(job), image_(image) {}
 
@@ -87,8 +85,8 @@ class Image {
     if (job_.classes) return static_cast<int32_t>(GivenClass(id));
     return id - BoxIndex(id) * num_classes();
   }
-  TF_ROI_SHARED Shape ShapeOf(int32_t id) const {
-    return Rule::Read(job_.layout, BoxOf(id));
+  TF_ROI_SHARED auto ShapeOf(int32_t id) const {
+    return Rule::Read(job_.reading, BoxOf(id));
   }
 
   // Writes row `place` of the results, which is unused if `kept` is None.
@@ -179,8 +177,9 @@ class HardTest {
     if ((shared > (kept_tag.slack + tag.slack) * margin_) &
         (shared > 0x1p-100f) & (shared < 0x1p100f))
       return true;
+    const float sizes = Rule::Size(kept) + Rule::Size(shape);
     return kept_tag.slack == kClosesClass ||
-           Flushed(Iou<Rule>(kept, shape, union_epsilon_)) > threshold_;
+           Flushed(IouOf(shared, sizes, union_epsilon_)) > threshold_;
   }
 
  private:

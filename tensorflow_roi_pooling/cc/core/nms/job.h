@@ -6,13 +6,15 @@
 #include "tensorflow_op_kit/cc/dtype.h"
 #include "tensorflow_roi_pooling/cc/core/backend.h"
 #include "tensorflow_roi_pooling/cc/core/nms/nms_core.h"
+#include "tensorflow_roi_pooling/cc/core/nms/rotated.h"
+#include "tensorflow_roi_pooling/cc/core/nms/upright.h"
 
 namespace tf_roi::nms {
 
 // A checked problem with its tensors. It has at least one image.
 struct Job : TfNmsTensors {
   TfNmsProblem problem;
-  Layout layout;
+  Reading reading;
   TfRoiDevice device;
   TfRoiGpuLimits gpu;  // The CUDA backend fills this in.
 
@@ -33,10 +35,41 @@ auto ForScores(const Job& job, Run run) {
   return ForDtype<op_kit::Float16, op_kit::BFloat16>(job.problem.dtype, run);
 }
 
+// Returns run(Type<Rule>{}), for the rule of the problem's boxes.
+template <class Run>
+auto ForRule(const TfNmsProblem& problem, Run run) {
+  if (problem.rotated) return run(Type<RotatedRule>{});
+  return kBoxFormats[problem.box_format].axes == 3
+             ? run(Type<UprightRule<3>>{})
+             : run(Type<UprightRule<2>>{});
+}
+
+// Checked pairs, of which there is at least one.
+struct PairJob : TfRotatedPairs {
+  TfRoiDevice device;
+  TfRoiGpuLimits gpu;  // The CUDA backend fills this in.
+
+  TF_ROI_SHARED RotatedRule::Shape First(int64_t image, int64_t box) const {
+    return Read(first, image * num_first + box);
+  }
+  TF_ROI_SHARED RotatedRule::Shape Second(int64_t image, int64_t box) const {
+    return Read(second, image * num_second + box);
+  }
+  TF_ROI_SHARED float* Row(int64_t image, int64_t box) const {
+    return iou + (image * num_first + box) * num_second;
+  }
+  TF_ROI_SHARED RotatedRule::Shape Read(const float* boxes, int64_t row) const {
+    return RotatedRule::Read({{}, clockwise != 0},
+                             boxes + row * RotatedRule::kColumns);
+  }
+};
+
 int RunOnCpu(const Job& job, const Reporter& reporter);
+int RunOnCpu(const PairJob& job, const Reporter& reporter);
 
 // Defined only in a build with CUDA.
 int RunOnCuda(Job job, const Reporter& reporter);
+int RunOnCuda(PairJob job, const Reporter& reporter);
 int64_t CudaWorkspaceBytes(const TfNmsProblem& problem);
 
 }  // namespace tf_roi::nms

@@ -1,10 +1,6 @@
-// Checks a suppression, and hands it to a backend.
+// Checks a suppression or a rotated IoU, and hands it to a backend.
 
 #include "tensorflow_roi_pooling/cc/core/nms/job.h"
-
-#ifndef TF_OP_KIT_CUDA
-#define TF_OP_KIT_CUDA 0
-#endif
 
 using namespace tf_roi;
 
@@ -13,9 +9,10 @@ int tf_roi_nms_check(const TfNmsProblem* problem, TfRoiError* error) {
   TF_ROI_REQUIRE_RANGE(reporter, "dtype", problem->dtype, 0, TF_ROI_FLOAT64);
   TF_ROI_REQUIRE_RANGE(reporter, "box_format", problem->box_format, 0,
                        int32_t{std::size(kBoxFormats)} - 1);
-  TF_ROI_REQUIRE(reporter, kBoxFormats[problem->box_format].axes == 2,
-                 "box_format must have 2 axes, got '%s'",
-                 kBoxFormatNames[problem->box_format]);
+  TF_ROI_REQUIRE(reporter,
+                 !problem->rotated || problem->box_format == TF_ROI_XYXY,
+                 "box_format cannot be set: rotated boxes are always cx, cy, "
+                 "w, h, angle");
   TF_ROI_REQUIRE(reporter, problem->union_epsilon >= 0,
                  "union_epsilon must not be negative, got %g",
                  problem->union_epsilon);
@@ -47,11 +44,21 @@ int64_t tf_roi_nms_workspace_bytes(
 
 int tf_roi_nms_run(const TfNmsProblem* problem, const TfNmsTensors* tensors,
                    const TfRoiDevice* device, TfRoiError* error) {
-  const Reporter reporter("nms", error);
-  const nms::Job job = {
-      *tensors, *problem, kBoxFormats[problem->box_format].layout, *device, {}};
   if (problem->batch == 0) return TF_ROI_OK;
-  if (!device->is_cuda) return nms::RunOnCpu(job, reporter);
-  if constexpr (TF_OP_KIT_CUDA) return nms::RunOnCuda(job, reporter);
-  return reporter.Fail(TF_ROI_DEVICE_ERROR, "this build has no CUDA kernels");
+  const nms::Reading reading = {kBoxFormats[problem->box_format].layout,
+                                problem->clockwise != 0};
+  return RunOnDevice(nms::Job{*tensors, *problem, reading, *device, {}},
+                     Reporter("nms", error));
+}
+
+int tf_roi_rotated_iou(const TfRotatedPairs* pairs, const TfRoiDevice* device,
+                       TfRoiError* error) {
+  const Reporter reporter("rotated_iou", error);
+  for (const int64_t count :
+       {pairs->batch, pairs->num_first, pairs->num_second}) {
+    TF_ROI_REQUIRE_RANGE(reporter, "the numbers of images and boxes", count, 0,
+                         TF_ROI_MAX_COUNT);
+    if (count == 0) return TF_ROI_OK;
+  }
+  return RunOnDevice(nms::PairJob{*pairs, *device, {}}, reporter);
 }

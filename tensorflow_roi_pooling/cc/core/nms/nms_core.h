@@ -1,4 +1,5 @@
-// The C interface of non-max suppression. docs/nms.md defines its results.
+// The C interface of non-max suppression, and of the rotated IoU that it uses.
+// docs/nms.md defines their results.
 //
 // Tensors are dense, and all lie in the device's memory, the scalars too. So a
 // CUDA call only enqueues work. Results are the same bit for bit on every
@@ -18,11 +19,12 @@ typedef struct TfNmsProblem {
   int32_t box_format;  // TfRoiBoxFormat
   float union_epsilon;
   uint8_t boxes_per_class, mask_per_class, classes_are_int64;
+  uint8_t rotated, clockwise;  // Rotated boxes are cx, cy, w, h, angle.
   int64_t batch, num_boxes, num_classes, max_output_size;
 } TfNmsProblem;
 
 typedef struct TfNmsTensors {
-  const float* boxes;  // [batch, num_boxes, 1 or num_classes, 4]
+  const float* boxes;  // [batch, num_boxes, 1 or num_classes, columns]
   const void* scores;  // [batch, num_boxes, num_classes]
   const float* iou_threshold;
   const double* score_threshold;
@@ -51,6 +53,18 @@ TF_ROI_EXPORT int64_t tf_roi_nms_workspace_bytes(const TfNmsProblem* problem);
 TF_ROI_EXPORT int tf_roi_nms_run(const TfNmsProblem* problem,
                                  const TfNmsTensors* tensors,
                                  const TfRoiDevice* device, TfRoiError* error);
+
+typedef struct TfRotatedPairs {
+  int64_t batch, num_first, num_second;
+  uint8_t clockwise;
+  const float* first;   // [batch, num_first, 5]
+  const float* second;  // [batch, num_second, 5]
+  float* iou;           // [batch, num_first, num_second]
+} TfRotatedPairs;
+
+TF_ROI_EXPORT int tf_roi_rotated_iou(const TfRotatedPairs* pairs,
+                                     const TfRoiDevice* device,
+                                     TfRoiError* error);
 
 #ifdef __cplusplus
 }

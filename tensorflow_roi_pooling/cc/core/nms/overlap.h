@@ -2,7 +2,8 @@
 //
 // The kernels take a rule as a parameter. A rule reads a box into a Shape, and
 // gives a shape's size, the size that two shapes share, and a cheap bound that
-// is at least that. All is float32, rounded after each operation.
+// is at least that. All is float32, rounded after each operation. The order of
+// two shapes changes no bit, and there is no branch, so that loops vectorise.
 
 #ifndef TENSORFLOW_ROI_POOLING_CC_CORE_NMS_OVERLAP_H_
 #define TENSORFLOW_ROI_POOLING_CC_CORE_NMS_OVERLAP_H_
@@ -12,7 +13,22 @@
 #include "tensorflow_op_kit/cc/dtype.h"
 #include "tensorflow_roi_pooling/cc/core/box_rows.h"
 
+// Before a short loop in a rule.
+#ifdef __CUDA_ARCH__
+#define TF_NMS_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define TF_NMS_UNROLL
+#else
+#define TF_NMS_UNROLL _Pragma("GCC unroll 8")
+#endif
+
 namespace tf_roi::nms {
+
+// What a box's numbers mean, beyond what its rule says.
+struct Reading {
+  Layout layout;
+  bool clockwise;
+};
 
 // `chosen ? a : b`. GCC would make that a branch, and then not vectorise the
 // loop.
@@ -35,64 +51,29 @@ TF_ROI_SHARED Real Flushed(Real value) {
   return Select<Real>(std::abs(value) < kLeast, 0, value);
 }
 
-struct UprightRule {
-  static constexpr int kColumns = 4;
-
-  // The near corner, then the far one.
-  struct alignas(16) Shape {
-    float v[kColumns];
-  };
-
-  // A box with no finite area becomes a point, which overlaps nothing.
-  TF_ROI_SHARED static Shape Read(Layout layout, const float* box) {
-    const Edges a = ToEdges(layout, box[0], box[2]);
-    const Edges b = ToEdges(layout, box[1], box[3]);
-    const Shape shape = {{Min(a.from, a.to), Min(b.from, b.to),
-                          Max(a.from, a.to), Max(b.from, b.to)}};
-    const float area = Size(shape);
-    return area >= FLT_MIN && area <= FLT_MAX ? shape : Shape{};
-  }
-
-  TF_ROI_SHARED static float Size(const Shape& a) {
-    return (a.v[2] - a.v[0]) * (a.v[3] - a.v[1]);
-  }
-
-  // Where the boxes are apart this may be negative, which counts as 0.
-  TF_ROI_SHARED static float Bound(const Shape& a, const Shape& b) {
-    return Positive(Across(a, b, 0)) * Across(a, b, 1);
-  }
-
-  TF_ROI_SHARED static float Shared(const Shape& a, const Shape& b) {
-    return Bound(a, b);
-  }
-
- private:
-  // A shape has no NaN, so each device may take its one instruction. On CUDA
-  // the pipe for minima limits the kernels, so Positive does without it.
+// A shape has no NaN, so each device may take its one instruction. On CUDA the
+// pipe for minima limits the kernels, so Positive does without it.
 #ifdef __CUDA_ARCH__
-  TF_ROI_SHARED static float Lesser(float a, float b) { return fminf(a, b); }
-  TF_ROI_SHARED static float Greater(float a, float b) { return fmaxf(a, b); }
-  TF_ROI_SHARED static float Positive(float a) {
-    return fmaf(0.5f, a, 0.5f * fabsf(a));
-  }
+TF_ROI_SHARED float Lesser(float a, float b) { return fminf(a, b); }
+TF_ROI_SHARED float Greater(float a, float b) { return fmaxf(a, b); }
+TF_ROI_SHARED float Positive(float a) { return fmaf(0.5f, a, 0.5f * fabsf(a)); }
 #else
-  TF_ROI_SHARED static float Lesser(float a, float b) { return Min(a, b); }
-  TF_ROI_SHARED static float Greater(float a, float b) { return Max(a, b); }
-  TF_ROI_SHARED static float Positive(float a) { return Select(a > 0, a, 0); }
+TF_ROI_SHARED float Lesser(float a, float b) { return Min(a, b); }
+TF_ROI_SHARED float Greater(float a, float b) { return Max(a, b); }
+TF_ROI_SHARED float Positive(float a) { return Select(a > 0, a, 0); }
 #endif
 
-  TF_ROI_SHARED static float Across(const Shape& a, const Shape& b, int axis) {
-    return Lesser(a.v[axis + 2], b.v[axis + 2]) - Greater(a.v[axis], b.v[axis]);
-  }
-};
+// Given what Rule::Shared found, and the sum of the two sizes.
+TF_ROI_SHARED float IouOf(float found, float sizes, float union_epsilon) {
+  const float shared = Select(found >= FLT_MIN, found, 0);
+  return shared / Select(shared > 0, (sizes - shared) + union_epsilon, 1);
+}
 
 template <class Rule>
 TF_ROI_SHARED float Iou(const typename Rule::Shape& a,
                         const typename Rule::Shape& b, float union_epsilon) {
-  const float found = Rule::Shared(a, b);
-  const float shared = Select(found >= FLT_MIN, found, 0);
-  const float both = (Rule::Size(a) + Rule::Size(b) - shared) + union_epsilon;
-  return shared / Select(shared > 0, both, 1);
+  return IouOf(Rule::Shared(a, b), Rule::Size(a) + Rule::Size(b),
+               union_epsilon);
 }
 
 // exp(x) for x <= 0, within 2 ulp, and 0 below -87. The devices' own functions

@@ -1,7 +1,6 @@
 // Hands a suppression's tensors to the core. The kit calls this class on the
 // CPU and the GPU: eagerly, in graphs and under XLA.
 
-#include "tensorflow/core/platform/denormal.h"
 #include "tensorflow_op_kit/cc/op.h"
 #include "tensorflow_roi_pooling/cc/kernels/roi_functor.h"
 #include "tensorflow_roi_pooling/cc/ops/nms/nms_signature.h"
@@ -23,7 +22,6 @@ class NmsOp : public op_kit::Op {
   }
 
   absl::Status Run(const op_kit::Call& call) const override {
-    const tensorflow::port::ScopedFlushDenormal flush_denormals;
     const absl::StatusOr<TfNmsProblem> problem = ProblemOf(call);
     TF_RETURN_IF_ERROR(problem.status());
     const TfNmsTensors tensors = {Data<float>(call, kBoxes),
@@ -40,10 +38,7 @@ class NmsOp : public op_kit::Op {
                                   call.outputs[2].data,
                                   static_cast<float*>(call.outputs[3].data),
                                   static_cast<int32_t*>(call.outputs[4].data)};
-    const TfRoiDevice device = CoreDevice(call);
-    TfRoiError error;
-    return CoreStatus(tf_roi_nms_run(&*problem, &tensors, &device, &error),
-                      error);
+    return RunCore(call, tf_roi_nms_run, &*problem, &tensors);
   }
 
  private:

@@ -26,7 +26,7 @@ class ShapeChecker {
   // also have 1.
   absl::StatusOr<ShapeHandle> Require(Input input,
                                       std::vector<DimensionHandle> sizes,
-                                      const char* expected,
+                                      absl::string_view expected,
                                       int either_axis = -1) const {
     const ShapeHandle given = c_->input(signature_.positions[input]);
     ShapeHandle shape;
@@ -56,11 +56,13 @@ absl::Status ShapeFunction(InferenceContext* c) {
   TF_RETURN_IF_ERROR(scores.status());
   const DimensionHandle batch = c->Dim(*scores, 0), boxes = c->Dim(*scores, 1),
                         classes = c->Dim(*scores, 2);
-  TF_RETURN_IF_ERROR(check
-                         .Require(kBoxes,
-                                  {batch, boxes, classes, c->MakeDim(4)},
-                                  "[batch, boxes, 1 or classes, 4]", 2)
-                         .status());
+  const int columns = signature.columns();
+  TF_RETURN_IF_ERROR(
+      check
+          .Require(kBoxes, {batch, boxes, classes, c->MakeDim(columns)},
+                   absl::StrCat("[batch, boxes, 1 or classes, ", columns, "]"),
+                   2)
+          .status());
   if (check.Has(kMask)) {
     TF_RETURN_IF_ERROR(check
                            .Require(kMask, {batch, boxes, classes},
@@ -94,7 +96,7 @@ absl::Status ShapeFunction(InferenceContext* c) {
   }
   for (int output = 0; output < 3; ++output)
     c->set_output(output, c->Matrix(batch, rows));
-  c->set_output(3, c->MakeShape({batch, rows, 4}));
+  c->set_output(3, c->MakeShape({batch, rows, columns}));
   c->set_output(4, c->Vector(batch));
   return absl::OkStatus();
 }
@@ -126,6 +128,8 @@ REGISTER_OP("TfRoiNms")
     .Attr("max_output_size: int")
     .Attr("box_format: string = 'xyxy'")
     .Attr("union_epsilon: float = 0.0")
+    .Attr("rotated: bool = false")
+    .Attr("clockwise: bool = false")
     .SetShapeFn(ShapeFunction);
 
 }  // namespace

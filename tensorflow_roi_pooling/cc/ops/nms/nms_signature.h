@@ -69,7 +69,17 @@ struct Signature {
                              &problem.box_format));
     TF_RETURN_IF_ERROR(
         context->GetAttr("union_epsilon", &problem.union_epsilon));
+    bool rotated, clockwise;
+    TF_RETURN_IF_ERROR(context->GetAttr("rotated", &rotated));
+    TF_RETURN_IF_ERROR(context->GetAttr("clockwise", &clockwise));
+    problem.rotated = rotated;
+    problem.clockwise = clockwise;
     return context->GetAttr("max_output_size", &problem.max_output_size);
+  }
+
+  // Of a box.
+  int columns() const {
+    return problem.rotated ? 5 : 2 * kBoxFormats[problem.box_format].axes;
   }
 
   // Checks the problem with these sizes.

@@ -57,6 +57,14 @@ int CheckWorkspace(const TfRoiDevice& device, int64_t needed,
                    const Reporter& reporter);
 int ReportFailure(cudaError_t status, const Reporter& reporter);
 
+// Describes the GPU, and returns the TfRoiCode of launch().
+template <class Launch>
+int WithGpu(TfRoiGpuLimits* gpu, const Reporter& reporter, Launch launch) {
+  cudaError_t status = DescribeGpu(ReadControl().limits, gpu);
+  if (status == cudaSuccess) status = launch();
+  return status == cudaSuccess ? TF_ROI_OK : ReportFailure(status, reporter);
+}
+
 struct Shape {
   dim3 grid, block;
   size_t shared_bytes = 0;

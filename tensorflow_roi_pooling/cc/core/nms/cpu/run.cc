@@ -3,7 +3,6 @@
 // A task is an image. Where there are threads to spare, they first share out
 // the search for its candidates, which is most of the work for many classes.
 
-#include <new>
 #include <vector>
 
 #include "tensorflow_roi_pooling/cc/core/cpu/workers.h"
@@ -18,11 +17,11 @@ constexpr int32_t kLeastScoresPerPart = 1 << 18;
 constexpr int64_t kLeastThreadedScores = 1 << 10;
 
 // Appends the candidates among `ids` of an image, in order.
-template <class T, class Rule>
+template <class T>
 void FindCandidates(const Job& job, int32_t index, Range ids,
                     std::vector<Candidate<SumOf<T>>>& found) {
   using Score = SumOf<T>;
-  const Image<Score, Rule> image(job, index);
+  const Image<Score> image(job, index);
   const Score threshold = image.score_threshold();
   const T* const scores =
       static_cast<const T*>(job.scores) + int64_t{index} * job.num_scores();
@@ -63,7 +62,7 @@ void Suppress(const Job& job, int32_t index,
   }
 }
 
-template <class T, class Rule>
+template <class T>
 void RunAs(const Job& job) {
   using Candidates = std::vector<Candidate<SumOf<T>>>;
   const int64_t batch = job.problem.batch, size = job.num_scores();
@@ -77,19 +76,20 @@ void RunAs(const Job& job) {
       const int64_t part = task % parts;
       const Range ids = {int32_t(size * part / parts),
                          int32_t(size * (part + 1) / parts)};
-      FindCandidates<T, Rule>(job, task / parts, ids, found[task]);
+      FindCandidates<T>(job, task / parts, ids, found[task]);
     };
   });
   cpu::RunTasks(job.device, threads, batch, [&] {
     return [&, all = Candidates()](int64_t image) mutable {
       all.clear();
-      if (found.empty())
-        FindCandidates<T, Rule>(job, image, {0, int32_t(size)}, all);
+      if (found.empty()) FindCandidates<T>(job, image, {0, int32_t(size)}, all);
       for (int64_t part = 0; part < parts && !found.empty(); ++part) {
         const Candidates& some = found[image * parts + part];
         all.insert(all.end(), some.begin(), some.end());
       }
-      Suppress<SumOf<T>, Rule>(job, image, all);
+      ForRule(job.problem, [&](auto rule) {
+        Suppress<SumOf<T>, typename decltype(rule)::type>(job, image, all);
+      });
     };
   });
 }
@@ -97,15 +97,10 @@ void RunAs(const Job& job) {
 }  // namespace
 
 int RunOnCpu(const Job& job, const Reporter& reporter) {
-  try {
-    ForScores(job, [&](auto type) {
-      RunAs<typename decltype(type)::type, UprightRule>(job);
-    });
-  } catch (const std::bad_alloc&) {
-    return reporter.Fail(TF_ROI_OUT_OF_MEMORY,
-                         "out of host memory for scratch space");
-  }
-  return TF_ROI_OK;
+  return cpu::ReportingMemory(reporter, [&] {
+    ForScores(job,
+              [&](auto type) { RunAs<typename decltype(type)::type>(job); });
+  });
 }
 
 }  // namespace tf_roi::nms

@@ -21,10 +21,13 @@ class HardSuppression {
   using Entry = Candidate<Score>;
 
   struct Memory {
-    // The tile. Unused places have kNoLabel.
-    Shape shapes[kThreads];
+    // The tile is the shapes and the tags. Unused places have kNoLabel. Entries
+    // borrow its room, so that every rule fits the 48 KiB of any GPU.
+    union {
+      Shape shapes[kThreads];
+      Entry entries[kThreads];
+    };
     Tag tags[kThreads];
-    Entry entries[kThreads];
     int32_t survivors[kWarp], kept[kWarp];  // For each warp.
   };
 
@@ -41,8 +44,8 @@ class HardSuppression {
 
   TF_ROI_DEVICE void Run(const Workspace<Score>& workspace) {
     Rounds<Score> rounds(job_, workspace, memory_.entries);
-    int32_t sifted =
-        0;  // No candidate left is removed by the first so many kept.
+    // No candidate left is removed by the first so many kept.
+    int32_t sifted = 0;
     float wanted = kThreads;
     TF_ROI_NO_UNROLL
     for (int32_t credit = 0; kept_ < limit_ && rounds.remaining() > 0;
@@ -58,6 +61,7 @@ class HardSuppression {
       }
       const float remaining = rounds.remaining(), kept_before = kept_;
       Contender own = Read(rounds.Next(wanted));
+      __syncthreads();
       // A class's count needs all the kept boxes.
       ForEachTile(is_capped() ? 0 : sifted,
                   [&](Range tile) { Test(tile, own); });
@@ -104,7 +108,7 @@ class HardSuppression {
       const bool is_kept = place < kept_;
       memory_.shapes[threadIdx.x] =
           is_kept
-              ? Rule::Read(job_.layout, job_.kept_boxes + row * Rule::kColumns)
+              ? Rule::Read(job_.reading, job_.kept_boxes + row * Rule::kColumns)
               : Shape{};
       memory_.tags[threadIdx.x] =
           is_kept ? Tag{slacks_[place], job_.kept_classes[row]}
@@ -153,8 +157,11 @@ class HardSuppression {
     const int32_t count = __shfl_sync(kAllLanes, ends, kWarp - 1);
     const int32_t place = __shfl_sync(kAllLanes, ends, warp()) -
                           __popc(standing) + RankIn(standing);
+    if (own.stands()) memory_.entries[place] = own.entry;
+    __syncthreads();
+    if (threadIdx.x < count) own.entry = memory_.entries[threadIdx.x];
+    __syncthreads();
     if (own.stands()) {
-      memory_.entries[place] = own.entry;
       memory_.shapes[place] = own.shape;
       // The slack is made again, and meanwhile its room carries the count.
       memory_.tags[place] = {__int_as_float(own.in_class), own.tag.label};
@@ -164,7 +171,7 @@ class HardSuppression {
     if (threadIdx.x < count) {
       const Shape shape = memory_.shapes[threadIdx.x];
       const Tag tag = memory_.tags[threadIdx.x];
-      own = {memory_.entries[threadIdx.x], shape, test_.TagOf(shape, tag.label),
+      own = {own.entry, shape, test_.TagOf(shape, tag.label),
              __float_as_int(tag.slack)};
     }
     memory_.tags[threadIdx.x] = own.tag;

@@ -15,7 +15,7 @@ constexpr int kScoresPerBlock = kListThreads * kScoresPerThread;
 
 // A block reads a run of one image's scores. Each warp that finds candidates
 // claims room for them with one atomic sum.
-template <class T, class Rule>
+template <class T>
 __global__ void __launch_bounds__(kListThreads)
     ListKernel(const Job job, const Workspace<SumOf<T>> workspace,
                const uint32_t runs) {
@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kListThreads)
   const int32_t first = blockIdx.x % runs * kScoresPerBlock + threadIdx.x;
   const T* const given =
       static_cast<const T*>(job.scores) + int64_t{index} * size + first;
-  const Image<Score, Rule> image(job, index);
+  const Image<Score> image(job, index);
   const Score threshold = image.score_threshold();
   const int32_t left = size - first;
   T loaded[kScoresPerThread];
@@ -93,9 +93,11 @@ cudaError_t LaunchSoft(const Job& job, const Workspace<Score>& workspace) {
   using Suppression = SoftSuppression<Score, Rule>;
   constexpr int kStaticBytes = sizeof(typename Suppression::Memory),
                 kItemBytes = Suppression::kItemBytes;
+  // An even number, which keeps each of the cache's arrays aligned.
   const int32_t room =
       Min((job.gpu.block_shared_bytes - kStaticBytes) / kItemBytes,
-          job.num_scores());
+          job.num_scores() + 1) &
+      ~1;
   TF_ROI_RETURN_IF_FAILED(
       cuda::AllowMostSharedMemory(SoftKernel<Score, Rule>, kStaticBytes));
   return cuda::Launch(
@@ -104,7 +106,7 @@ cudaError_t LaunchSoft(const Job& job, const Workspace<Score>& workspace) {
       workspace, room);
 }
 
-template <class T, class Rule>
+template <class T>
 cudaError_t LaunchAll(const Job& job) {
   using Score = SumOf<T>;
   const int64_t batch = job.problem.batch, scores = batch * job.num_scores();
@@ -118,16 +120,19 @@ cudaError_t LaunchAll(const Job& job) {
                       static_cast<cudaStream_t>(job.device.stream)));
   if (const uint32_t runs = CeilDiv(job.num_scores(), kScoresPerBlock)) {
     if (runs * batch > cuda::kMaxGridX) return cudaErrorInvalidConfiguration;
-    TF_ROI_RETURN_IF_FAILED(cuda::Launch(
-        ListKernel<T, Rule>, {dim3(runs * batch), dim3(kListThreads)}, job,
-        workspace, runs));
+    TF_ROI_RETURN_IF_FAILED(
+        cuda::Launch(ListKernel<T>, {dim3(runs * batch), dim3(kListThreads)},
+                     job, workspace, runs));
   }
 
-  if (job.soft_sigma) {
-    TF_ROI_RETURN_IF_FAILED((LaunchSoft<Score, Rule>(job, workspace)));
-  }
-  return cuda::Launch(HardKernel<Score, Rule>, {dim3(batch), dim3(kThreads)},
-                      job, workspace);
+  return ForRule(job.problem, [&](auto rule) {
+    using Rule = typename decltype(rule)::type;
+    if (job.soft_sigma) {
+      TF_ROI_RETURN_IF_FAILED((LaunchSoft<Score, Rule>(job, workspace)));
+    }
+    return cuda::Launch(HardKernel<Score, Rule>, {dim3(batch), dim3(kThreads)},
+                        job, workspace);
+  });
 }
 
 }  // namespace
@@ -144,14 +149,11 @@ int64_t CudaWorkspaceBytes(const TfNmsProblem& problem) {
 int RunOnCuda(Job job, const Reporter& reporter) {
   TF_ROI_RETURN_IF_ERROR(cuda::CheckWorkspace(
       job.device, CudaWorkspaceBytes(job.problem), reporter));
-  cudaError_t status = cuda::DescribeGpu(cuda::ReadControl().limits, &job.gpu);
-  if (status == cudaSuccess) {
-    status = ForScores(job, [&](auto type) {
-      return LaunchAll<typename decltype(type)::type, UprightRule>(job);
+  return cuda::WithGpu(&job.gpu, reporter, [&] {
+    return ForScores(job, [&](auto type) {
+      return LaunchAll<typename decltype(type)::type>(job);
     });
-  }
-  return status == cudaSuccess ? TF_ROI_OK
-                               : cuda::ReportFailure(status, reporter);
+  });
 }
 
 }  // namespace tf_roi::nms

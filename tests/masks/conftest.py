@@ -1,0 +1,3 @@
+from tests.ops.conftest import _forbid_fallback
+
+__all__ = ["_forbid_fallback"]
