@@ -153,7 +153,7 @@ class RotatedRule {
   }
 
   TF_ROI_SHARED static float Within(float value, float limit) {
-    return Greater(Lesser(value, limit), -limit);
+    return copysignf(Lesser(fabsf(value), limit), value);
   }
   // For a numerator that is 0 if the denominator is.
   TF_ROI_SHARED static float Over(float numerator, float denominator) {

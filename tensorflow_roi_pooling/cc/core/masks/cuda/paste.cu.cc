@@ -13,6 +13,7 @@ constexpr int kThreads = 256;
 template <class Pixel>
 __global__ void __launch_bounds__(kThreads)
     PasteKernel(const Job job, const uint32_t bands) {
+  // As floats, because shared memory takes no type that has an initialiser.
   __shared__ float row_memory[kBandRows * sizeof(Point) / sizeof(float)];
   Point* const rows = reinterpret_cast<Point*>(row_memory);
   const Pasted<Pixel> mask(job, blockIdx.x / bands);
