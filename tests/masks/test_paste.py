@@ -116,6 +116,17 @@ def test_one_trace_serves_every_size_and_threshold(device, implementation):
 
 
 @running.needs_xla
+def test_xla_takes_a_size_that_is_an_argument_unless_it_is_bad(device, implementation):
+    def call(size):
+        return roi.paste_masks(MASKS, BOXES, size, implementation=implementation)
+
+    found = scenes.run(device, "xla", implementation, call, np.float32(SIZE))
+    np.testing.assert_array_equal(found, EXPECTED >= 0.5)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        scenes.run(device, "xla", implementation, call, np.float32([8.5, 16]))
+
+
+@running.needs_xla
 @pytest.mark.parametrize("axis", [0, 1, 2], ids=["masks", "rows", "columns"])
 def test_xla_with_a_size_that_depends_on_data(device, implementation, axis):
     def call(masks, boxes, chosen):

@@ -97,8 +97,10 @@ def _side(part: Any, whole: Any) -> Size:
         return int(known)
     pixels = tf.cast(side, tf.int32)
     is_whole = tf.equal(tf.cast(pixels, side.dtype), side)
-    checks.require(is_whole & (pixels >= 0) & (pixels <= MAX_MAP_SIDE), f"{_SIZE_RULE}, got ", side)
-    return checks.after(pixels)
+    is_side = is_whole & (pixels >= 0) & (pixels <= MAX_MAP_SIDE)
+    checks.require(is_side, f"{_SIZE_RULE}, got ", side)
+    # XLA and the converters drop the assertion, but refuse a negative size.
+    return tf.where(is_side, checks.after(pixels), -1)
 
 
 def _masks_and_boxes(masks: Any, boxes: Any) -> tuple[tf.Tensor, tf.Tensor]:
