@@ -59,12 +59,23 @@ def test_under_xla(built):
     comparing.assert_same(*compared, 1e-4)
 
 
-def test_in_a_session_as_it_ships(built):
+@pytest.fixture(scope="module")
+def weights(built):
+    """By layer. Once a model is built in a session, tf_keras cannot read those of an eager one."""
+    return {layer.name: layer.get_weights() for layer in built.model.layers if layer.weights}
+
+
+def load_weights(model, weights):
+    for name, values in weights.items():
+        model.get_layer(name).set_weights(values)
+
+
+def test_in_a_session_as_it_ships(built, weights):
     inputs = [tensor.numpy() for tensor in built.inputs.values()]
-    weights, expected = built.model.get_weights(), built.model(inputs)[0].numpy()
+    expected = built.model(inputs)[0].numpy()
     with roi.enable(), tf.Graph().as_default() as graph, tf.compat.v1.Session():
         model = matterport.build("inference", 128, 2, small=True).keras_model
-        model.set_weights(weights)
+        load_weights(model, weights)
         actual = model.predict(inputs)[0]
     assert roi.stock_ops(graph) == {}
     np.testing.assert_allclose(actual, expected, atol=1e-4)
@@ -85,17 +96,15 @@ def training_inputs(built, network):
     return [images, meta, matches[..., None], deltas, classes, boxes, masks]
 
 
-def test_its_losses_and_gradients(built, monkeypatch):
+def test_its_losses_and_gradients(built, weights, monkeypatch):
     """In sessions, as the model for training can be built in no other way."""
     monkeypatch.setattr(tf.random, "shuffle", tf.identity)
-    weights = {layer.name: layer.get_weights() for layer in built.model.layers if layer.weights}
 
     def run(is_enabled):
         with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
             network = matterport.build("training", 128, 2, small=True)
             model = network.keras_model
-            for name, values in weights.items():
-                model.get_layer(name).set_weights(values)
+            load_weights(model, weights)
             outputs = zip(model.output_names, model.outputs, strict=True)
             losses = {name: output for name, output in outputs if name.endswith("_loss")}
             gradients = tf.gradients(list(losses.values()), model.trainable_variables)
