@@ -138,3 +138,13 @@ def check_family_outputs(outputs, features, boxes, cases=CASES):
     for case in cases:
         expected = case.expected(features, boxes)
         np.testing.assert_allclose(outputs[case.op], expected, 1e-5, 1e-5, err_msg=case.op)
+
+
+def check_saved_and_exported(make_model, check_model, tmp_path, device):
+    with working_on(device):
+        make_model().save(tmp_path / "model.keras")
+        model = keras.saving.load_model(tmp_path / "model.keras")
+        model.compile(jit_compile=roi.build_info()["xla"])
+        check_model(lambda inputs: model.predict(inputs, verbose=0))
+        model.export(str(tmp_path / "exported"), verbose=False)
+        check_model(tf.saved_model.load(tmp_path / "exported").serve)

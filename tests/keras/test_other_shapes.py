@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tensorflow_roi_pooling as roi
-from tests.keras.cases import working_on
+from tests.keras.cases import check_saved_and_exported
 from tests.nms.scenes import Scene
 from tests.support import paste_cases, rotated_oracle
 
@@ -52,13 +52,7 @@ def check_model(run):
 
 
 def test_a_keras_file_and_an_export(tmp_path, device):
-    with working_on(device):
-        make_model().save(tmp_path / "model.keras")
-        model = keras.saving.load_model(tmp_path / "model.keras")
-        model.compile(jit_compile=roi.build_info()["xla"])
-        check_model(lambda inputs: model.predict(inputs, verbose=0))
-        model.export(str(tmp_path / "exported"), verbose=False)
-        check_model(tf.saved_model.load(tmp_path / "exported").serve)
+    check_saved_and_exported(make_model, check_model, tmp_path, device)
 
 
 def test_the_stored_files_run():

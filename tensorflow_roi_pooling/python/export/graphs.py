@@ -11,7 +11,8 @@ from tensorflow.compat.v1 import GraphDef, MetaGraphDef, NameAttrList, NodeDef
 from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 SHAPES = "_output_shapes"
-LOOPS = ("While", "StatelessWhile", "LoopCond")
+WHILES = ("While", "StatelessWhile")
+LOOPS = (*WHILES, "LoopCond")
 """The last is in each loop of TensorFlow 1."""
 
 Tensors = Sequence[tf.Tensor]

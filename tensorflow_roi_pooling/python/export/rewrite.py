@@ -47,12 +47,14 @@ def replace_ops(
     """Has each node of `ops` give `compute(node, inputs)`, unless its name holds `spare`."""
     graph, traced = meta.graph_def, dict[object, FunctionDef]()
 
-    def function_for(node: NodeDef, body: GraphDef | FunctionDef) -> FunctionDef:
+    def function_for(
+        node: NodeDef, body: GraphDef | FunctionDef, scalars: dict[str, object]
+    ) -> FunctionDef:
         """Equal calls share one."""
         try:
             names = [name for name in node.input if not name.startswith("^")]
             shapes = [graphs.input_shape(body, name) for name in names]
-            known = tuple(map(graphs.scalar_constants(body).get, map(graphs.node_name, names)))
+            known = tuple(map(scalars.get, map(graphs.node_name, names)))
             inputs = zip(shapes, replacements.describe(node)[0], strict=True)
             specs = tuple(tf.TensorSpec(shape, dtype) for shape, dtype in inputs)
             attributes = NodeDef(op=node.op, attr=node.attr).SerializeToString(deterministic=True)
@@ -72,8 +74,9 @@ def replace_ops(
     for body in (graph, *graph.library.function):
         nodes = [node for node in graphs.nodes_of(body) if node.op in ops]
         nodes = [node for node in nodes if not (spare and spare in node.name)]
+        scalars = graphs.scalar_constants(body) if nodes else {}
         # Shapes are looked up by the old names of tensors, so trace before changing anything.
-        for node, function in [(node, function_for(node, body)) for node in nodes]:
+        for node, function in [(node, function_for(node, body, scalars)) for node in nodes]:
             if isinstance(body, FunctionDef):
                 _rename_outputs(body, node, len(function.signature.output_arg))
             _turn_into_call(node, function)

@@ -20,7 +20,6 @@ from tensorflow_roi_pooling.python.private import FunctionDef, find_op_def
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
-_LOOPS = ("While", "StatelessWhile")
 _PASSING = ("Identity", "IdentityN", "StopGradient", "Enter", "Exit", "NextIteration")
 _LARGEST_USEFUL_CONSTANT = 4096  # In bytes. Anything larger is weights, and decides no shape.
 
@@ -108,7 +107,7 @@ class _Inference:
                     ]
                 except ValueError as error:
                     # A branch that cannot work with these shapes may never be taken with them.
-                    if not has_old_flow and node.op not in (*_BRANCHES, *_LOOPS):
+                    if not has_old_flow and node.op not in (*_BRANCHES, *graphs.WHILES):
                         raise _naming(node, error) from None
                     outputs = self.as_recorded(node)
                 names = self.output_names(body, node, len(outputs))
@@ -147,7 +146,7 @@ class _Inference:
         if node.op in _CALLS:
             callee = node.attr["f"].func
             return self.call(callee, inputs, body is self.graph and callee.name in self.in_place)
-        if node.op in (*_BRANCHES, *_LOOPS):
+        if node.op in (*_BRANCHES, *graphs.WHILES):
             return self.run_control_flow(node, inputs)
         if outputs := self.run_list_op(body, node, inputs):
             return outputs
@@ -368,7 +367,7 @@ def _record_outputs(node: NodeDef, outputs: Sequence[_Value]) -> None:
     ]
     if any(map(_has_shape, outputs)):
         graphs.set_shapes(node.attr[graphs.SHAPES], shapes)
-        if node.op in (*_BRANCHES, *_LOOPS):
+        if node.op in (*_BRANCHES, *graphs.WHILES):
             graphs.set_shapes(node.attr["output_shapes"], shapes)
         if node.op == "Placeholder":
             node.attr["shape"].shape.CopyFrom(shapes[0].as_proto())

@@ -4,7 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorflow_roi_pooling.python.checks import Checks, all_of, describe, same
+from tensorflow_roi_pooling.python import rules
+from tensorflow_roi_pooling.python.checks import Checks, describe
 from tensorflow_roi_pooling.python.limits import MAX_MAP_SIDE, Real
 from tensorflow_roi_pooling.python.masks import native, portable
 from tensorflow_roi_pooling.python.masks.portable import NAME
@@ -131,9 +132,6 @@ def _corners(boxes: tf.Tensor, box_format: BoxFormat, size: list[Size]) -> tf.Te
 
 def _without_padding(boxes: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
     """Padding becomes a box of no area."""
-    checks, axes = Checks(NAME, at_run_time=True), boxes.shape.rank - 1
-    given, expected = checks.shape(is_real), checks.shape(boxes, without_last=True)
-    sizes_agree = (same(given[axis], expected[axis]) for axis in range(axes))
-    is_right = all_of(same(given.rank, axes), *sizes_agree)
-    checks.require(is_right, "box_mask must have shape ", expected, ", got ", given)
+    checks = Checks(NAME, at_run_time=True)
+    rules.check_per_box(checks, "box_mask", is_real, boxes)
     return with_shape(tf.where(tf.expand_dims(checks.after(is_real), -1), boxes, 0.0), boxes.shape)

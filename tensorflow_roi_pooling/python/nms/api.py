@@ -75,8 +75,8 @@ def nms(
         box. The scores and the boxes pass gradients to those that they came from.
     """
     limits = (max_output_size, iou_threshold, score_threshold, max_per_class, soft_sigma)
-    checked = check_options("nms", *limits, implementation, box_format=box_format)
-    return _call("nms", (boxes, scores, classes, box_mask), *checked, implementation, name)
+    given = (boxes, scores, classes, box_mask)
+    return _call("nms", given, limits, implementation, name, box_format=box_format)
 
 
 @public()
@@ -101,19 +101,20 @@ def nms_rotated(
     turns a box clockwise, where y points down. The other arguments and the result are as for `nms`.
     """
     limits = (max_output_size, iou_threshold, score_threshold, max_per_class, soft_sigma)
-    checked = check_options("nms_rotated", *limits, implementation, clockwise=clockwise)
-    return _call("nms_rotated", (boxes, scores, classes, box_mask), *checked, implementation, name)
+    given = (boxes, scores, classes, box_mask)
+    return _call("nms_rotated", given, limits, implementation, name, clockwise=clockwise)
 
 
 def _call(
     op: str,
     given: tuple[Any, Any, Any, Any],
-    rows: Any,
-    options: dict[str, Any],
+    limits: tuple[Any, Any, Any, Any, Any],
     implementation: str,
     name: Any,
+    **form: Any,
 ) -> Detections:
     with name_scope(op, name) as scope:
+        rows, options = check_options(op, *limits, implementation, **form)
         columns = columns_of(options["box_format"], options["rotated"])
         fields, is_batch = inputs.candidates(op, *given, columns)
         found = suppress(op, choose(op, implementation), rows, **fields, **options)

@@ -61,7 +61,7 @@ class NmsCall(NamedTuple):
         return columns_of(self.box_format, self.rotated)
 
 
-def columns_of(box_format: str = "xyxy", rotated: bool = False) -> int:
+def columns_of(box_format: str, rotated: bool) -> int:
     return 2 * BOX_FORMATS[box_format].axes + rotated
 
 

@@ -2,15 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
+from tensorflow_roi_pooling.python.limits import FLOAT32_TINIEST
 from tensorflow_roi_pooling.python.methods import BOX_FORMATS, BoxFormat
 from tensorflow_roi_pooling.python.nms.call import NmsCall
 from tensorflow_roi_pooling.python.nms.rotated import Rotated
 from tensorflow_roi_pooling.python.portable.arithmetic import divide, is_finite, rounded
-
-_TINIEST = float(np.finfo(np.float32).tiny)
 
 
 class Upright(NamedTuple):
@@ -26,7 +24,7 @@ class Upright(NamedTuple):
         size = _product(tf.split(high - low, self.box_format.axes, last))
         # Not every runtime's minimum and maximum keep a NaN.
         has_corners = tf.reduce_all(is_finite(first) & is_finite(second), -1, keepdims=True)
-        has_size = has_corners & is_finite(size) & (size >= _TINIEST)
+        has_size = has_corners & is_finite(size) & (size >= FLOAT32_TINIEST)
         return tf.where(has_size, tf.concat([low, high, size], -1), 0.0)
 
     def shared(self, a: list[tf.Tensor], b: list[tf.Tensor]) -> tf.Tensor:
@@ -51,7 +49,7 @@ def iou(rule: Rule, first: tf.Tensor, second: tf.Tensor, union_epsilon: float = 
     if union_epsilon:
         union = rounded(union) + union_epsilon
     quotient = divide(shared, union)
-    return tf.where((shared >= _TINIEST) & (quotient >= _TINIEST), quotient, 0.0)
+    return tf.where((shared >= FLOAT32_TINIEST) & (quotient >= FLOAT32_TINIEST), quotient, 0.0)
 
 
 def soft_weight(overlap: tf.Tensor, sigma: tf.Tensor) -> tf.Tensor:
@@ -70,5 +68,5 @@ def _numbers(boxes: tf.Tensor) -> list[tf.Tensor]:
 def _product(sides: list[tf.Tensor]) -> tf.Tensor:
     size = rounded(sides[0] * sides[1])
     for side in sides[2:]:
-        size = rounded(tf.where(size >= _TINIEST, size, 0.0) * side)
+        size = rounded(tf.where(size >= FLOAT32_TINIEST, size, 0.0) * side)
     return size

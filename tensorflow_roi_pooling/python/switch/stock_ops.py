@@ -13,7 +13,6 @@ from tensorflow_roi_pooling.python import private
 from tensorflow_roi_pooling.python.export import graphs, stock, suppression
 
 _OPS = (*stock.CROP_OPS, *suppression.STOCK_OPS)
-_LOOPS = ("While", "StatelessWhile")
 # The libraries' crops are many stock ops under one of these scopes, around a gather or a product.
 _CROP_SCOPE = re.compile(
     r"(^|/)(multilevel_crop_and_resize|crop_mask_in_target_box|MultiLevelRoIAlign)(_\d+)?(?=/)"
@@ -38,7 +37,7 @@ def stock_ops(model: Any) -> dict[str, str]:
             for node in graphs.nodes_of(body):
                 if node.op in _OPS:
                     found[prefix + node.name] = node.op
-                elif node.op in _LOOPS and _is_tiled_loop(node, functions):
+                elif node.op in graphs.WHILES and _is_tiled_loop(node, functions):
                     found[prefix + node.name] = "a tiled suppression loop"
                 elif scope := _CROP_SCOPE.search(node.name):
                     found[prefix + node.name[: scope.end()]] = "a crop made of stock ops"
@@ -48,7 +47,9 @@ def stock_ops(model: Any) -> dict[str, str]:
 def _is_tiled_loop(node: NodeDef, functions: Mapping[str, Any]) -> bool:
     """Each library's has one inner loop for the earlier tiles and one for its own, after an IoU."""
     ops = collections.Counter(x.op for x in functions[node.attr["body"].func.name].node_def)
-    return sum(ops[loop] for loop in _LOOPS) == 2 and all(ops[x] for x in ("Split", "Tile", "Any"))
+    return sum(ops[loop] for loop in graphs.WHILES) == 2 and all(
+        ops[x] for x in ("Split", "Tile", "Any")
+    )
 
 
 def _graphs_of(model: Any) -> Iterable[GraphDef]:

@@ -10,8 +10,6 @@ using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 
 absl::Status ShapeFunction(InferenceContext* c) {
-  tensorflow::DataType type;
-  TF_RETURN_IF_ERROR(c->GetAttr("T", &type));
   ShapeHandle masks, leading, boxes, canvas, scalar, images;
   if (!c->WithRankAtLeast(c->input(0), 2, &masks).ok() ||
       !c->Subshape(masks, 0, -2, &leading).ok() ||
