@@ -57,6 +57,17 @@ def test_a_round_after_a_sifting():
     assert count == 1101
 
 
+@pytest.mark.parametrize("options", [{}, {"max_per_class": 40}], ids=str)
+@pytest.mark.parametrize("least", [0.1, -1])
+def test_tiny_suppressions_that_are_soft_for_several_rounds(least, options):
+    """A negative score rises as it decays, and so may overtake a round's best."""
+    random = np.random.default_rng(0)
+    boxes = np.float32(workloads.anywhere(random, 150))[None, :, None]
+    scores = np.float32(random.uniform(least, least + 1.2, (1, 150, 2)))
+    *_, count = check(boxes, scores, 120, {"soft_sigma": 0.1, **options})
+    assert count == (80 if options else 120)
+
+
 def test_the_count_may_be_limited_at_run_time():
     boxes, scores = workloads.make_inputs(workloads.MAIN["level_proposals"])
     *_, count = check(boxes[:, :, None], scores, 100, {"max_count": 37})

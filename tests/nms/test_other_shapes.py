@@ -31,6 +31,17 @@ def test_rotated_boxes_worked_by_hand(device, implementation, clockwise, expecte
     assert kept(device, implementation, boxes, clockwise=clockwise) == expected
 
 
+@pytest.mark.parametrize("length", [8, 1000])
+@pytest.mark.parametrize("angle", [0.3, np.pi / 2, 2.0])
+def test_crossing_boxes_at_the_threshold(device, implementation, length, angle):
+    """They share a whole parallelogram, which is all that their angle allows."""
+    boxes = [[0, 0, length, 1, 0.2], [0, 0, 1, length, 0.2 + np.pi / 2 + angle], [9e3, 0, 1, 1, 0]]
+    shared = 1 / np.sin(angle)
+    iou = shared / (2 * length - shared)
+    assert kept(device, implementation, boxes, iou_threshold=0.999 * iou) == [0, 2, -1]
+    assert kept(device, implementation, boxes, iou_threshold=1.001 * iou) == [0, 1, 2]
+
+
 @every_shape
 @pytest.mark.parametrize("soft", [False, True], ids=["hard", "soft"])
 @pytest.mark.parametrize("form", FORMS)

@@ -169,6 +169,14 @@ class HardTest {
            !(Rule::Bound(kept, shape) - kept_tag.slack <= tag.slack);
   }
 
+  // Settles most rotated pairs that May, for a tenth of the cost of their IoU.
+  TF_ROI_SHARED static bool Cannot(const Shape& kept, Tag kept_tag,
+                                   const Shape& shape, Tag tag) {
+    if constexpr (Rule::kTurns)
+      return Rule::Cross(kept, shape, kept_tag.slack + tag.slack);
+    return false;
+  }
+
   // For a pair that May. Only one very near the threshold needs its IoU, or one
   // whose sizes are near float32's limits.
   TF_ROI_SHARED bool Does(const Shape& kept, Tag kept_tag, const Shape& shape,

@@ -39,6 +39,7 @@ class RotatedRule {
 
  public:
   static constexpr int kColumns = 5;
+  static constexpr bool kTurns = true;
 
   struct alignas(16) Shape {
     float v[kNumbers];
@@ -66,6 +67,35 @@ class RotatedRule {
   TF_ROI_SHARED static float Bound(const Shape& a, const Shape& b) {
     return Lesser(Across(a, b, kX) * Across(a, b, kY),
                   Lesser(Size(a), Size(b)));
+  }
+
+  // Whether their angle alone shows that two boxes share less than `size`. Each
+  // lies in two endless strips, and two strips share their widths' product over
+  // the sine between them. Both margins are far above the rounding.
+  TF_ROI_SHARED static bool Cross(const Shape& a, const Shape& b, float size) {
+    const float least = Positive(size - 0x1p-10f * (Size(a) + Size(b))) / 4;
+    const auto is_under = [&](float one, float other, float sine) {
+      return Lesser(one, other) < least * (fabsf(sine) - 0x1p-20f);
+    };
+    const Vector p = Half(a), q = Half(b);
+    return is_under(p.x * q.x, p.y * q.y,
+                    a.v[kCos] * b.v[kSin] - a.v[kSin] * b.v[kCos]) |
+           is_under(p.x * q.y, p.y * q.x,
+                    a.v[kCos] * b.v[kCos] + a.v[kSin] * b.v[kSin]);
+  }
+
+  // The upright box around a shape. Those of a pair that shares anything meet.
+  struct alignas(16) Outline {
+    float x, y, half_width, half_height;
+
+    TF_ROI_SHARED bool Meets(const Outline& other) const {
+      return (fabsf(x - other.x) < half_width + other.half_width) &
+             (fabsf(y - other.y) < half_height + other.half_height);
+    }
+  };
+  TF_ROI_SHARED static Outline OutlineOf(const Shape& a) {
+    const Vector reach = Reach(Half(a), {a.v[kCos], a.v[kSin]});
+    return {a.v[kX], a.v[kY], reach.x, reach.y};
   }
 
   TF_ROI_SHARED static float Shared(const Shape& a, const Shape& b) {

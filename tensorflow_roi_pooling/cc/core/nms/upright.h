@@ -10,6 +10,7 @@ namespace tf_roi::nms {
 template <int kAxes>
 struct UprightRule {
   static constexpr int kColumns = 2 * kAxes;
+  static constexpr bool kTurns = false;
 
   // The near corner, then the far one.
   struct alignas(kColumns % 4 == 0 ? 16 : 8) Shape {
@@ -36,15 +37,17 @@ struct UprightRule {
 
   // Where the boxes are apart this may be negative, which counts as 0.
   TF_ROI_SHARED static float Bound(const Shape& a, const Shape& b) {
+    float size = Positive(Across(a, b, 0));
+    if constexpr (kAxes == 3) size *= Positive(Across(a, b, 1));
+    return size * Across(a, b, kAxes - 1);
+  }
+
+  TF_ROI_SHARED static float Shared(const Shape& a, const Shape& b) {
     float size = Positive(Across(a, b, 0)) * Across(a, b, 1);
     if constexpr (kAxes == 3) {
       size = Select(size >= FLT_MIN, size, 0) * Across(a, b, 2);
     }
     return size;
-  }
-
-  TF_ROI_SHARED static float Shared(const Shape& a, const Shape& b) {
-    return Bound(a, b);
   }
 
  private:

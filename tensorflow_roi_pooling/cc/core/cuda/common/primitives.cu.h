@@ -98,6 +98,15 @@ TF_ROI_DEVICE T* AddBytes(T* address, uint64_t bytes) {
   return reinterpret_cast<T*>(reinterpret_cast<Byte*>(address) + bytes);
 }
 
+// `count` times `bytes` on, in one instruction. In a loop the compiler would
+// widen `bytes` first, and then need two.
+template <class T>
+TF_ROI_DEVICE T* Step(T* address, uint32_t count, uint32_t bytes) {
+  uint64_t product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(count), "r"(bytes));
+  return AddBytes(address, product);
+}
+
 TF_ROI_DEVICE void Prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

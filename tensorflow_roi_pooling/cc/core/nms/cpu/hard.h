@@ -85,7 +85,8 @@ class HardSuppression {
         }
         for (; lanes != 0; lanes &= lanes - 1) {
           const int lane = __builtin_ctz(lanes);
-          if (test_.Does(kept->shape(lane), kept->tag(lane), shape, tag))
+          if (!test_.Cannot(kept->shape(lane), kept->tag(lane), shape, tag) &&
+              test_.Does(kept->shape(lane), kept->tag(lane), shape, tag))
             return true;
         }
       }

@@ -35,6 +35,7 @@ class HardSuppression {
                                 const Workspace<Score>& workspace,
                                 Memory& memory)
       : job_(job),
+        workspace_(workspace),
         image_(job, blockIdx.x),
         test_(job),
         memory_(memory),
@@ -42,8 +43,8 @@ class HardSuppression {
         limit_(image_.limit()),
         class_limit_(image_.class_limit()) {}
 
-  TF_ROI_DEVICE void Run(const Workspace<Score>& workspace) {
-    Rounds<Score> rounds(job_, workspace, memory_.entries);
+  TF_ROI_DEVICE void Run() {
+    Rounds<Score> rounds(job_, workspace_, memory_.entries);
     // No candidate left is removed by the first so many kept.
     int32_t sifted = 0;
     float wanted = kThreads;
@@ -51,7 +52,7 @@ class HardSuppression {
     for (int32_t credit = 0; kept_ < limit_ && rounds.remaining() > 0;
          credit += kTestsPerPass) {
       if (sifted < kept_ && kept_ - sifted <= credit) {
-        ForEachTile(sifted, [&](Range tile) {
+        ForEachTile({sifted, kept_}, [&](Range tile) {
           rounds.Sift([&](Entry entry) { return Survives(tile, Read(entry)); });
         });
         rounds.Survey();
@@ -63,9 +64,7 @@ class HardSuppression {
       Contender own = Read(rounds.Next(wanted));
       __syncthreads();
       // A class's count needs all the kept boxes.
-      ForEachTile(is_capped() ? 0 : sifted,
-                  [&](Range tile) { Test(tile, own); });
-      const int32_t survivors = CloseRanks(own);
+      const int32_t survivors = TestByKept(is_capped() ? 0 : sifted, own);
       TakeTurns(own, CeilDiv(survivors, kWarp));
       // Enough for the rest at this round's rate, with some to spare.
       const float rate = Max(kept_ - kept_before, 1.0f) /
@@ -76,7 +75,9 @@ class HardSuppression {
   }
 
  private:
-  static constexpr int kTestsAtOnce = 4;
+  // Closing ranks costs more than it saves on the cheap tests of flat, upright
+  // boxes.
+  static constexpr int kBoxesBeforeClosing = Rule::kColumns > 4 ? 64 : kThreads;
 
   struct Contender {
     Entry entry;
@@ -97,15 +98,15 @@ class HardSuppression {
     return {entry, shape, test_.TagOf(shape, image_.LabelOf(entry.id)), 0};
   }
 
-  // Loads the kept boxes from `first` on, from the results, and calls
-  // use(places) for each tile of them.
+  // Loads some of the kept boxes from the results, and calls use(places) for
+  // each tile of them.
   template <class Use>
-  TF_ROI_DEVICE void ForEachTile(int32_t first, Use use) {
+  TF_ROI_DEVICE void ForEachTile(Range kept, Use use) {
     TF_ROI_NO_UNROLL
-    for (; first < kept_; first += kThreads) {
+    for (int32_t first = kept.begin; first < kept.end; first += kThreads) {
       const int32_t place = first + threadIdx.x;
       const int64_t row = blockIdx.x * job_.problem.max_output_size + place;
-      const bool is_kept = place < kept_;
+      const bool is_kept = place < kept.end;
       memory_.shapes[threadIdx.x] =
           is_kept
               ? Rule::Read(job_.reading, job_.kept_boxes + row * Rule::kColumns)
@@ -114,26 +115,39 @@ class HardSuppression {
           is_kept ? Tag{slacks_[place], job_.kept_classes[row]}
                   : Tag{0, kNoLabel};
       __syncthreads();
-      use(Range{0, Min(kept_ - first, kThreads)});
+      use(Range{0, Min(kept.end - first, kThreads)});
       __syncthreads();
     }
   }
 
+  // Each test leaves a lane a few boxes for the next and dearer one. Listing
+  // those first lets the lanes work on different boxes at once.
   TF_ROI_DEVICE bool Survives(Range places, const Contender& own) const {
+    constexpr int kStep = 4;
     bool stands = own.stands();
     TF_ROI_NO_UNROLL
-    for (int32_t n = places.begin; stands && n < places.end;
-         n += kTestsAtOnce) {
+    for (int32_t n = places.begin; stands && n < places.end; n += kWarp) {
       const Shape* const shapes = memory_.shapes + n;
       const Tag* const tags = memory_.tags + n;
-      bool any = false;
-      TF_ROI_UNROLL(k, kTestsAtOnce)
-        any |= test_.May(shapes[k], tags[k], own.shape, own.tag);
-      if (!any) continue;
-      TF_ROI_UNROLL(k, kTestsAtOnce) {
-        if (test_.May(shapes[k], tags[k], own.shape, own.tag) &&
-            test_.Does(shapes[k], tags[k], own.shape, own.tag))
-          stands = false;
+      uint32_t left = 0;
+#pragma unroll 2
+      for (int first = 0; first < kWarp; first += kStep) {
+        if (n + first >= places.end) break;
+        uint32_t may = 0;
+        TF_ROI_UNROLL(k, kStep) {
+          if (test_.May(shapes[first + k], tags[first + k], own.shape, own.tag))
+            may |= 1u << k;
+        }
+        left |= may << first;
+      }
+      for (uint32_t rest = Rule::kTurns ? left : 0; rest; rest &= rest - 1) {
+        const int k = __ffs(rest) - 1;
+        if (test_.Cannot(shapes[k], tags[k], own.shape, own.tag))
+          left ^= 1u << k;
+      }
+      for (; stands && left != 0; left &= left - 1) {
+        const int k = __ffs(left) - 1;
+        stands = !test_.Does(shapes[k], tags[k], own.shape, own.tag);
       }
     }
     return stands;
@@ -144,6 +158,19 @@ class HardSuppression {
     if (!is_capped() || !own.stands()) return;
     for (int32_t n = places.begin; n < places.end; ++n) {
       own.in_class += memory_.tags[n].label == own.tag.label;
+    }
+  }
+
+  // Returns the number of survivors. The best boxes remove the most, so ranks
+  // close after those, and then less and less often.
+  TF_ROI_DEVICE int32_t TestByKept(int32_t first, Contender& own) {
+    TF_ROI_NO_UNROLL
+    for (uint32_t count = kBoxesBeforeClosing;; count *= 2) {
+      const int32_t end = first + Min<uint32_t>(count, kept_ - first);
+      ForEachTile({first, end}, [&](Range tile) { Test(tile, own); });
+      const int32_t survivors = CloseRanks(own);
+      if (end == kept_) return survivors;
+      first = end;
     }
   }
 
@@ -201,6 +228,7 @@ class HardSuppression {
       const bool is_peer = own.stands() && tag.label == own.tag.label;
       note(is_peer &&
                test_.May(memory_.shapes[place], tag, own.shape, own.tag) &&
+               !test_.Cannot(memory_.shapes[place], tag, own.shape, own.tag) &&
                test_.Does(memory_.shapes[place], tag, own.shape, own.tag),
            earlier.rivals);
       if (is_capped()) note(is_peer, earlier.peers);
@@ -256,6 +284,7 @@ class HardSuppression {
   }
 
   const Job& job_;
+  const Workspace<Score>& workspace_;
   const Image<Score, Rule> image_;
   const HardTest<Rule> test_;
   Memory& memory_;

@@ -23,6 +23,7 @@ struct Tiling {
 __global__ void __launch_bounds__(kPairThreads)
     PairKernel(const PairJob job, const Tiling tiling) {
   __shared__ Rule::Shape firsts[kMostSide], seconds[kMostSide];
+  __shared__ Rule::Outline outlines[kMostSide];  // Of the firsts.
   __shared__ uint16_t queue[kMostPairs];
   __shared__ uint32_t queued;
   const uint32_t band = blockIdx.x / tiling.across, image = band / tiling.down;
@@ -31,7 +32,10 @@ __global__ void __launch_bounds__(kPairThreads)
   const int32_t rows = Min<int64_t>(job.num_first - top, tiling.rows);
   const int32_t columns = Min<int64_t>(job.num_second - left, tiling.columns);
   const int32_t thread = threadIdx.x;
-  if (thread < rows) firsts[thread] = job.First(image, top + thread);
+  if (thread < rows) {
+    firsts[thread] = job.First(image, top + thread);
+    outlines[thread] = Rule::OutlineOf(firsts[thread]);
+  }
   if (thread < columns) seconds[thread] = job.Second(image, left + thread);
   if (thread == 0) queued = 0;
   __syncthreads();
@@ -41,10 +45,10 @@ __global__ void __launch_bounds__(kPairThreads)
   const int32_t step = kPairThreads / columns;
   if (thread < step * columns) {
     const int32_t column = thread % columns;
-    const Rule::Shape own = seconds[column];
+    const Rule::Outline own = Rule::OutlineOf(seconds[column]);
     for (int32_t row = thread / columns; row < rows; row += step) {
       tile[row * job.num_second + column] = 0;
-      if (Rule::Bound(firsts[row], own) > 0) {
+      if (own.Meets(outlines[row])) {
         queue[atomicAdd(&queued, 1)] = row * kMostSide + column;
       }
     }

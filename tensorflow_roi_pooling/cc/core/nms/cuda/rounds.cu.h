@@ -35,6 +35,15 @@ class Rounds {
     share_.Filter([&](Entry entry) { return taken_ < entry && keeps(entry); });
   }
 
+  // Begins again, with every candidate for which keeps(candidate) is true. That
+  // may change its score.
+  template <class Keeps>
+  TF_ROI_DEVICE void Restart(Keeps keeps) {
+    share_.Filter(keeps);
+    taken_ = Entry::First();
+    Survey();
+  }
+
   // Counts a list that holds only remaining candidates.
   TF_ROI_DEVICE void Survey() {
     ClearCount();

@@ -67,43 +67,15 @@ __global__ void __launch_bounds__(kListThreads)
 }
 
 // Only the device knows whether a given sigma makes the suppression soft, so
-// both kernels run then, and one of them does nothing.
-template <class Score, class Rule>
+// both kinds run then, and one of them does nothing.
+template <class Score, class Rule, bool kSoft>
 __global__ void __launch_bounds__(kThreads, 1)
-    HardKernel(const Job job, const Workspace<Score> workspace) {
-  using Suppression = HardSuppression<Score, Rule>;
+    SuppressKernel(const Job job, const Workspace<Score> workspace) {
+  using Suppression = std::conditional_t<kSoft, SoftSuppression<Score, Rule>,
+                                         HardSuppression<Score, Rule>>;
   __shared__ typename Suppression::Memory memory;
-  if (Image<Score, Rule>(job, blockIdx.x).is_soft()) return;
-  Suppression(job, workspace, memory).Run(workspace);
-}
-
-template <class Score, class Rule>
-__global__ void __launch_bounds__(kThreads, 1)
-    SoftKernel(const Job job, const Workspace<Score> workspace,
-               const int32_t room) {
-  using Suppression = SoftSuppression<Score, Rule>;
-  __shared__ typename Suppression::Memory memory;
-  extern __shared__ uint4 cache[];
-  if (!Image<Score, Rule>(job, blockIdx.x).is_soft()) return;
-  Suppression(job, workspace, memory, cache, room).Run();
-}
-
-template <class Score, class Rule>
-cudaError_t LaunchSoft(const Job& job, const Workspace<Score>& workspace) {
-  using Suppression = SoftSuppression<Score, Rule>;
-  constexpr int kStaticBytes = sizeof(typename Suppression::Memory),
-                kItemBytes = Suppression::kItemBytes;
-  // An even number, which keeps each of the cache's arrays aligned.
-  const int32_t room =
-      Min((job.gpu.block_shared_bytes - kStaticBytes) / kItemBytes,
-          job.num_scores() + 1) &
-      ~1;
-  TF_ROI_RETURN_IF_FAILED(
-      cuda::AllowMostSharedMemory(SoftKernel<Score, Rule>, kStaticBytes));
-  return cuda::Launch(
-      SoftKernel<Score, Rule>,
-      {dim3(job.problem.batch), dim3(kThreads), size_t(room * kItemBytes)}, job,
-      workspace, room);
+  if (Image<Score, Rule>(job, blockIdx.x).is_soft() != kSoft) return;
+  Suppression(job, workspace, memory).Run();
 }
 
 template <class T>
@@ -127,11 +99,13 @@ cudaError_t LaunchAll(const Job& job) {
 
   return ForRule(job.problem, [&](auto rule) {
     using Rule = typename decltype(rule)::type;
+    const cuda::Shape shape = {dim3(batch), dim3(kThreads)};
     if (job.soft_sigma) {
-      TF_ROI_RETURN_IF_FAILED((LaunchSoft<Score, Rule>(job, workspace)));
+      TF_ROI_RETURN_IF_FAILED(cuda::Launch(SuppressKernel<Score, Rule, true>,
+                                           shape, job, workspace));
     }
-    return cuda::Launch(HardKernel<Score, Rule>, {dim3(batch), dim3(kThreads)},
-                        job, workspace);
+    return cuda::Launch(SuppressKernel<Score, Rule, false>, shape, job,
+                        workspace);
   });
 }
 
