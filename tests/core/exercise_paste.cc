@@ -23,7 +23,8 @@ void RunAndCheck(masks::Job job) {
     for (int32_t y = 0; y < job.height; ++y) {
       for (int32_t x = 0; x < job.width; ++x) {
         const auto line = [&](int32_t cell) {
-          return mask.Across(cell, mask.x.Locate(x));
+          return masks::Blend(mask.x.Locate(x),
+                              [&](int32_t k) { return mask.Line(cell)[k]; });
         };
         const Pixel found = mask.Row(y)[x],
                     expected =

@@ -18,9 +18,6 @@ struct Job : TfPasteCall {
   TfRoiGpuLimits gpu;  // The CUDA backend fills this in.
 };
 
-// A task, or a block, takes so many rows of one image.
-constexpr int32_t kBandRows = 32;
-
 // Of a box. XLA, on the portable path, cannot divide by every float32.
 constexpr float kLongestSide = 0x1p60f;
 
@@ -79,10 +76,9 @@ class Pasted {
     }
   }
 
-  // A row of the mask, at a column of the image.
-  TF_ROI_SHARED float Across(int32_t cell_y, Point column) const {
-    const float* const line = cells_ + int64_t{cell_y} * x.cells;
-    return Blend(column, [&](int32_t cell) { return line[cell]; });
+  // A row of the mask.
+  TF_ROI_SHARED const float* Line(int32_t cell_y) const {
+    return cells_ + int64_t{cell_y} * x.cells;
   }
 
   TF_ROI_SHARED Pixel ToPixel(float value) const {
@@ -95,9 +91,6 @@ class Pasted {
 
   TF_ROI_SHARED Pixel* Row(int32_t row) const {
     return pixels_ + int64_t{row} * x.pixels;
-  }
-  TF_ROI_SHARED Range Band(int32_t band) const {
-    return {band * kBandRows, Min((band + 1) * kBandRows, y.pixels)};
   }
 
   Side y, x;

@@ -12,6 +12,8 @@
 namespace tf_roi::masks {
 namespace {
 
+// The rows of one image that are written together.
+constexpr int32_t kBandRows = 32;
 // Fewer are not worth waking a thread for.
 constexpr int64_t kLeastThreadedBytes = 1 << 19;
 
@@ -53,8 +55,11 @@ class BandWriter {
     if (line.cell != cell) {
       line.cell = cell;
       line.values.resize(columns_.size());
+      const auto read = [cells = mask.Line(cell)](int32_t n) {
+        return cells[n];
+      };
       std::transform(columns_.begin(), columns_.end(), line.values.begin(),
-                     [&](Point column) { return mask.Across(cell, column); });
+                     [&](Point column) { return Blend(column, read); });
     }
     return line.values.data();
   }
@@ -80,7 +85,8 @@ void RunAs(const Job& job) {
     return [&, writer = BandWriter<Pixel>()](int64_t task) mutable {
       for (int64_t n = task * run; n < Min((task + 1) * run, all_bands); ++n) {
         const Pasted<Pixel> mask(job, n / bands);
-        writer.Write(mask, mask.Band(n % bands));
+        const int32_t top = n % bands * kBandRows;
+        writer.Write(mask, {top, Min(top + kBandRows, mask.y.pixels)});
       }
     };
   });
