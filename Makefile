@@ -59,9 +59,9 @@ test-gpu-sanitize: test-gpu-memcheck test-gpu-racecheck ## Run every CUDA kernel
 
 # racecheck is far slower, so it takes the smallest shapes that reach every kernel and cut tiles.
 test-gpu-memcheck: SANITIZED = oracle and (own or T4) or to_the_boxes or bytes \
-	or (nms and not many_rounds) or pairs_and_masks
+	or every_width or large_tiles or (nms and not many_rounds) or pairs_and_masks
 test-gpu-racecheck: SANITIZED = (oracle and own or to_the_boxes) and (tiny or half or many_boxes) \
-	or tiny_suppressions or after_a_sifting or tiny_pairs or tiny_masks
+	or large_tiles or tiny_suppressions or after_a_sifting or tiny_pairs or tiny_masks
 test-gpu-memcheck test-gpu-racecheck: test-gpu-%: core
 	compute-sanitizer --tool $* --target-processes all --error-exitcode 1 $(PYTHON) -m pytest \
 		$(PYTEST_WORKERS) --confcutdir tests/cuda tests/cuda -k '$(SANITIZED)' $(PYTEST_ARGS)

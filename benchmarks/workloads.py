@@ -76,6 +76,9 @@ TRAINING = {
     "image_crops": Workload("roi_align", 1, (1080, 1920), (1,), 3, 64, 224, 1),
     "region_vectors": Workload("roi_align", 8, (1024, 1024), (16,), 1024, 32, 1),
     "pool_fine": Workload("roi_pooling", 2, _LARGE, (4,), 256, 256, 7),
+    "pool_clustered": Workload(
+        "roi_pooling", 2, _SMALL, (16,), 512, 128, 7, arrangement="clustered"
+    ),
 }
 EVEN = {
     "pool_train": Workload("roi_pooling", 8, _SMALL, (16,), 512, 128, 7),
@@ -157,7 +160,7 @@ PYRAMIDS = _vary(["train_box"], "pooling", op="multilevel_roi_pooling") | _vary(
     ["train_box"], "rotated", op="multilevel_roi_align_rotated"
 )
 _SAVING: dict[str, Any] = {"saves_argmax": True, "trains": False}
-SAVING = _vary(["pool_train"], "saving the argmax", **_SAVING) | _vary(
+SAVING = _vary(["pool_train", "pool_clustered"], "saving the argmax", **_SAVING) | _vary(
     ["pool_train"], "float16, saving the argmax", dtype="float16", **_SAVING
 )
 ALL = MAIN | ONE_SAMPLE | CROPS | HALF | TENFOLD | UNUSUAL | ARRANGED | SAVING | VOLUMES | PRECISE

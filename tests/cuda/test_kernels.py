@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import core, kernels
 from tests.cuda import calls, hard_calls
-from tests.support import conformance
+from tests.support import conformance, oracle
 from tests.support.tolerances import assert_close
 
 pytestmark = pytest.mark.gpu
@@ -46,6 +46,41 @@ def test_each_kernel_agrees_with_the_oracle(variant, shape, limits):
 @pytest.mark.parametrize("dtype", ["uint8", "bool"])
 def test_bytes_give_the_values_of_float32(dtype, variant, shape):
     hard_calls.check_bytes(hard_calls.make(variant, shape)[0], dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_pooling_bins_of_every_width(dtype):
+    """Boxes of 1 to 48 cells a side, some partly off the map, in 3 x 3 bins."""
+    random = np.random.default_rng(0)
+    features = np.trunc(4 * random.standard_normal((1, 50, 50, 8))).astype(dtype)
+    near = random.integers(-6, 12, (48, 2))
+    sides = np.column_stack([np.arange(48), random.permutation(48)])
+    boxes = np.float32(np.column_stack([np.zeros(48), near, near + sides]))
+    expected = oracle.evaluate("roi_pooling", features, boxes, None, output_size=3)
+    call = calls.Call("roi_pooling", {"output_size": 3}, [features], boxes)
+    with kernels.steered(forced="pool_forward"):
+        np.testing.assert_array_equal(call.forward()[0], expected.output)
+        output, winners = call.forward(trains=True)
+    np.testing.assert_array_equal(output, expected.output)
+    np.testing.assert_array_equal(winners, expected.argmax)
+
+
+@pytest.mark.parametrize("short_winners", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_pooling_s_large_tiles_in_every_type(dtype, short_winners):
+    """Whole numbers, whose sums are exact. Equal boxes make one tile busy enough to be cut."""
+    random = np.random.default_rng(0)
+    features = random.integers(-9, 9, (1, 60, 59, 136)).astype(calls.DTYPES[dtype])
+    boxes = np.float32([[0, 3, 2, 57, 59], [0, 20, 9, 70, 30], [0, 9, 17, 14, 22]])
+    source = np.repeat([0, 1, 2], [1, 1, 200])
+    upstream = random.integers(-1, 2, (len(source), 3, 3, 136))
+    summed = np.add.reduceat(upstream, [0, 1, 2]).astype(np.float64)
+    expected = oracle.evaluate("roi_pooling", features, boxes, summed, output_size=3)
+    call = calls.Call(
+        "roi_pooling", {"output_size": 3}, [features], boxes[source], 0, short_winners
+    )
+    (gradient,) = call.backward(upstream.astype(features.dtype), call.forward(trains=True)[1])
+    np.testing.assert_array_equal(gradient.astype(np.float64), expected.grad_maps[0])
 
 
 def test_precise_pooling_ignores_a_raw_op_s_sampling_ratio():

@@ -98,6 +98,8 @@ constexpr int32_t kLeastPieceBinsPerGroup = 24;
 constexpr int32_t kLeastPieceBoxes = 24;
 // train_box in float16, evenly spread, takes 88 with 64, and 120 with 128.
 constexpr int32_t kProductLeastPieceBins = 64;
+// On an H200, zero-padded pool_fine takes 92 with 96, and 88 with 192.
+constexpr int32_t kLargeTileLeastPieceBins = 192;
 // image_crops takes 101 with 512, and 104 with 2048.
 constexpr int32_t kLeastPieceSamples = 512;
 
@@ -109,8 +111,15 @@ constexpr int32_t kAmpleSharedBytes = 160 << 10;
 // A tile gets more groups until the call has so many threads. pool_train takes
 // 130, 109 and 128 with 1024, 2048 and 4096.
 constexpr int32_t kGatherThreadsPerProcessor = 2048;
-// pool_test takes 213, 178 and 200 with 6, 8 and 10.
+// align_small in max mode takes 115 with 4, and 100 with 8, on an H200.
 constexpr int32_t kGatherMostGroups = 8;
+// Wider groups share a list among more channels. On an H200, pool_clustered
+// takes 41 with 2, and 55 with 8; pool_test takes 157 with either.
+constexpr int32_t kDeepPoolingGroups = 2;
+// On an H200, pool_fine takes 91 in large tiles against 112, and with 128
+// channels 56 against 80. pool_train, with more bins than cells, takes 107
+// against 94.
+constexpr int32_t kLargeTileLeastChannels = 128;
 
 // With so many tiles, one warp takes the channels in turn. fpn_box in float16
 // takes 325 against 529.

@@ -3,6 +3,9 @@
 // Shared memory limits how many warps a multiprocessor keeps. A thread has 16
 // bytes of sums for each cell, or 8 where that is enough for a warp to span the
 // channels. A GPU with little shared memory always gets 8, and fewer listers.
+//
+// Each tile that a bin of roi_pooling covers must read the bin, to see whether
+// it won. So where bins are large, tiles are twice as long, with 8 bytes too.
 
 #include <algorithm>
 #include <type_traits>
@@ -16,8 +19,9 @@ namespace {
 // Hopper's shared memory has room for about so many, which sets their
 // registers.
 template <class Rule>
-constexpr int kMaxThreads =
-    sizeof(typename Rule::Sums::Values) > 8 ? 640 : 1024;
+constexpr int kMaxThreads = Rule::Sums::kThreadBytes > 256   ? 384
+                            : Rule::Sums::kThreadBytes > 128 ? 640
+                                                             : 1024;
 
 template <class T, bool kPacked, class Rule, bool kSensitive>
 __global__ void __launch_bounds__(kMaxThreads<Rule>, 1)
@@ -42,6 +46,14 @@ __global__ void __launch_bounds__(kMaxThreads<Rule>, 1)
 
 bool HasLittleSharedMemory(const Job& job) {
   return job.gpu.processor_shared_bytes < kAmpleSharedBytes;
+}
+
+// The host never sees the boxes, so few bins for the maps' size stand in for
+// large ones.
+bool PrefersLargeTiles(const Plan& plan) {
+  return plan.grid == Grid::kCells &&
+         plan.channels >= kLargeTileLeastChannels &&
+         plan.cells(0) * plan.batch >= int64_t{plan.num_boxes} * plan.bins();
 }
 
 struct Groups {
@@ -73,8 +85,10 @@ Groups ChooseGroups(const Job& job, int32_t packs) {
         Clamp<int64_t>(tile_threads / 2 / kWarp, 1, kGatherMostGroups);
     return {packs, Min(warps * kWarp / packs, kWarp), warps};
   }
+  const bool is_deep_pooling = plan.grid == Grid::kCells && packs >= 4 * kWarp;
   const int32_t wanted =
-      Min<int64_t>(CeilDiv<int64_t>(tile_threads, packs), kGatherMostGroups);
+      Min<int64_t>(CeilDiv<int64_t>(tile_threads, packs),
+                   is_deep_pooling ? kDeepPoolingGroups : kGatherMostGroups);
   const int32_t lanes = EvenPart(packs, (wanted <= 2 ? 2 : 1) * kWarp);
   const int32_t warps = std::max(lanes * wanted / kWarp, CeilDiv(lanes, kWarp));
   return {lanes, std::min(warps * kWarp / lanes, 2 * kGatherMostGroups)};
@@ -82,20 +96,22 @@ Groups ChooseGroups(const Job& job, int32_t packs) {
 
 template <class T, bool kPacked, class Rule, bool kSensitive = false>
 cudaError_t Gather(const Job& job) {
-  constexpr int N = Rule::Sums::N;
+  constexpr int N = Rule::Sums::N, kSide = Rule::Sums::kSide;
+  constexpr bool kLarge = kSide > kTileSide;
   const Plan& plan = job.plan;
   const int32_t packs = CeilDiv(plan.output_channels, N);
-  Groups groups = ChooseGroups(job, packs);
-  TaskShape task = {kTileSide};
+  Groups groups =
+      kLarge ? Groups{EvenPart(packs, 2 * kWarp), 1} : ChooseGroups(job, packs);
+  TaskShape task = {kSide};
   int32_t listers = 0;
   for (;; --groups.count) {
     task.threads =
         Max(CeilDiv(groups.lanes * groups.count, kWarp), groups.least_warps) *
         kWarp;
-    listers =
-        HasLittleSharedMemory(job)
-            ? kWarp
-            : CountListers(plan, std::min(task.threads, groups.count * kWarp));
+    const int32_t listing_warps = HasLittleSharedMemory(job) ? 1
+                                  : kLarge                   ? 2
+                                                             : groups.count;
+    listers = CountListers(plan, std::min(task.threads, listing_warps * kWarp));
     task.shared_bytes =
         Gatherer<T, kPacked, Rule>::Bytes(task.threads, listers, kSensitive);
     if (groups.count == 1 ||
@@ -110,14 +126,23 @@ cudaError_t Gather(const Job& job) {
   task.unit = kSensitive ? WorkUnit::kBox : WorkUnit::kBin;
   task.least_piece_work =
       kSensitive ? kLeastPieceBoxes
+      : kLarge   ? kLargeTileLeastPieceBins
                  : Max(kLeastPieceBinsPerGroup * groups.count, kLeastPieceBins);
-  // Pooling's packs keep L2 busy enough as it is.
-  const bool prefetch = Rule::kGrid != Grid::kCells || !kPacked;
+  // In small tiles, pooling's packs keep L2 busy enough as it is.
+  const bool prefetch = Rule::kGrid != Grid::kCells || !kPacked || kLarge;
   const GatherShape shape = {uint32_t(groups.lanes), uint32_t(groups.count),
                              channel_slices, listers, prefetch};
 
   return Schedule(job, task).Run(GatherKernel<T, kPacked, Rule, kSensitive>,
                                  job, shape);
+}
+
+template <class T, int N, bool kPacked, int kSide>
+cudaError_t GatherWinners(const Job& job) {
+  using Sum = SumOf<T>;
+  return job.plan.narrow_winners()
+             ? Gather<T, kPacked, CellMaxRule<Sum, N, uint16_t, kSide>>(job)
+             : Gather<T, kPacked, CellMaxRule<Sum, N, int32_t, kSide>>(job);
 }
 
 // A thread has N channels.
@@ -132,9 +157,7 @@ cudaError_t GatherChannels(const Job& job) {
   }
   if (plan.grid == Grid::kSamples)
     return Gather<T, kPacked, SampleMaxRule<Sum, N>>(job);
-  return job.plan.narrow_winners()
-             ? Gather<T, kPacked, CellMaxRule<Sum, N, uint16_t>>(job)
-             : Gather<T, kPacked, CellMaxRule<Sum, N, int32_t>>(job);
+  return GatherWinners<T, N, kPacked, kTileSide>(job);
 }
 
 }  // namespace
@@ -160,8 +183,11 @@ cudaError_t GatherBackward(const Job& job) {
                           true>(job);
     }
     const bool ample = !HasLittleSharedMemory(job);
-    if (ample && AllowsWidePacks(job))
-      return GatherChannels<T, kFull, true>(job);
+    if (ample && AllowsWidePacks(job)) {
+      return PrefersLargeTiles(plan)
+                 ? GatherWinners<T, kHalf, true, 2 * kTileSide>(job)
+                 : GatherChannels<T, kFull, true>(job);
+    }
     // Each case here adds over a megabyte to the wheel for each type.
     if constexpr (std::is_same_v<T, float>) {
       if (ample && plan.channels > kHalf * kWarp)

@@ -30,7 +30,7 @@ class Gatherer {
  public:
   using Sums = typename Rule::Sums;
   using Sum = typename Sums::Sum;
-  static constexpr int N = Sums::N;
+  static constexpr int N = Sums::N, kSide = Sums::kSide;
 
   // A block's shared memory holds its threads' sums, its list and, for a
   // position-sensitive op, the group of each entry.
@@ -178,9 +178,28 @@ class Gatherer {
     if (kCount > 1) __syncwarp();
     const Sums sums(shared_, threadIdx.x);
 
-    TF_ROI_UNROLL(k, kCount) {
-      if (entry(k) >= entries) break;
-      list_.rule(entry(k)).Add(plan_, rows_, gradients[k], winners[k], sums);
+    if constexpr (kPacked && Rule::kGrid == Grid::kCells) {
+      // Reading a few of roi_pooling's rules ahead of their sums lets the
+      // compiler overlap them.
+      constexpr int kAtOnce = 4;
+      TF_ROI_UNROLL(step, kCount / kAtOnce) {
+        const int first = step * kAtOnce;
+        if (entry(first) >= entries) break;
+        Rule rules[kAtOnce];
+        TF_ROI_UNROLL(k, kAtOnce) {
+          rules[k] = list_.rule(Min(entry(first + k), entries - 1))
+                         .Unless(entry(first + k) >= entries);
+        }
+        TF_ROI_UNROLL(k, kAtOnce) {
+          rules[k].Add(plan_, rows_, gradients[first + k], winners[first + k],
+                       sums);
+        }
+      }
+    } else {
+      TF_ROI_UNROLL(k, kCount) {
+        if (entry(k) >= entries) break;
+        list_.rule(entry(k)).Add(plan_, rows_, gradients[k], winners[k], sums);
+      }
     }
   }
 
@@ -191,18 +210,18 @@ class Gatherer {
     const Rect& cells = task_.tile.cells;
     TF_ROI_NO_UNROLL
     for (int32_t y = group_; y < cells.y.size(); y += shape_.groups) {
-      Sum totals[kTileSide][N] = {};
+      Sum totals[kSide][N] = {};
       TF_ROI_NO_UNROLL
       for (int32_t group = 0; group < groups; ++group) {
         const Sums sums(shared_, group * shape_.lanes + lane_);
-        TF_ROI_UNROLL(x, kTileSide) {
-          const auto values = sums.Get(y * kTileSide + x);
+        TF_ROI_UNROLL(x, kSide) {
+          const auto values = sums.Get(y * kSide + x);
           TF_ROI_UNROLL(n, N) totals[x][n] += values[n];
         }
       }
       auto* to =
           Pinned(destination.At(y, 0, 0) + (channels_[0] - first_channel_));
-      TF_ROI_UNROLL(x, kTileSide) {
+      TF_ROI_UNROLL(x, kSide) {
         TF_ROI_UNROLL(pack, Channels::kPacks) {
           if (x < cells.x.size() && channels_[pack] < plan_.channels)
             StoreSums<Channels::kPackSize>(totals[x] + pack,
@@ -221,7 +240,7 @@ class Gatherer {
     for (int32_t y = 0; y < task_.tile.cells.y.size(); ++y) {
       TF_ROI_NO_UNROLL
       for (int32_t x = 0; x < task_.tile.cells.x.size(); ++x) {
-        const auto values = sums.Get(y * kTileSide + x);
+        const auto values = sums.Get(y * kSide + x);
         TF_ROI_UNROLL(n, N) {
           if (channels_[n] >= plan_.output_channels) break;
           StoreSums<1>(

@@ -11,12 +11,13 @@
 
 namespace tf_roi::cuda {
 
+template <int kSide = kTileSide>
 TF_ROI_DEVICE int32_t CellInTile(const Rect& tile, int32_t y, int32_t x) {
-  return (y - tile.y.begin) * kTileSide + (x - tile.x.begin);
+  return (y - tile.y.begin) * kSide + (x - tile.x.begin);
 }
 
 // Splits a distance in cells along a map into rows and columns, with no
-// division. It is right within a tile. Beyond, the two still add up to the
+// division. It is right within 8 rows. Beyond, the two still add up to the
 // distance, so that one of them is too large for a tile.
 class RowFinder {
  public:
@@ -151,23 +152,31 @@ class MeanRule {
 };
 
 // roi_pooling: all of it to the cell that won.
-template <class Sum, int N, class WinnerType>
+template <class Sum, int N, class WinnerType, int kSide>
 class alignas(16) CellMaxRule {
  public:
-  using Sums = TileSums<Sum, N, false>;
+  using Sums = TileSums<Sum, N, false, kSide>;
   using Winner = WinnerType;
   using F = Form<Grid::kCells>;
   static constexpr Grid kGrid = F::kGrid;
-  static constexpr int kBatch = 8;
+  // A large tile leaves room for fewer warps, and each has more registers.
+  static constexpr int kBatch = kSide > kTileSide ? 16 : 8;
 
   TF_ROI_DEVICE void Prepare(const Plan& plan, const Box& box, int32_t i,
                              int32_t j, const Rect& tile) {
     const Rect cells =
         Footprint(plan, Grid::kCells, box, {{i, i + 1}, {j, j + 1}}).Clip(tile);
     first_code_ = cells.y.begin * uint32_t(box.x.size) + cells.x.begin;
-    first_cell_ = CellInTile(tile, cells.y.begin, cells.x.begin);
+    first_cell_ = CellInTile<kSide>(tile, cells.y.begin, cells.x.begin);
     height_ = Max(cells.y.size(), 0);
     width_ = Max(cells.x.size(), 0);
+  }
+
+  // A copy, which adds nothing if it `is_absent`.
+  TF_ROI_DEVICE CellMaxRule Unless(bool is_absent) const {
+    CellMaxRule bin = *this;
+    if (is_absent) bin.height_ = 0;
+    return bin;
   }
 
   template <class Gradient, class Winners>
@@ -183,7 +192,7 @@ class alignas(16) CellMaxRule {
       const uint32_t steps = winners[n] - bin.first_code_;
       const uint32_t y = rows.Rows(steps), x = rows.Columns(steps);
       inside[n] = y < bin.height_ && x < bin.width_;
-      places[n] = AddBytes(first, y * (kTileSide * Sums::kCellBytes) +
+      places[n] = AddBytes(first, y * (kSide * Sums::kCellBytes) +
                                       x * Sums::kCellBytes) +
                   n * kWarp;
       if (inside[n]) old[n] = *places[n];

@@ -48,7 +48,8 @@ Schedule::Schedule(const Job& job, const TaskShape& shape)
     : shape_(shape),
       tiling_(job.plan, shape.tile_side),
       index_(job.plan),
-      slices_(shape.slices) {
+      slices_(shape.slices),
+      slot_channels_(CeilDiv(shape.slice_channels, 4) * 4) {
   const int64_t bytes = WorkspaceBytes(job.plan);
   if (bytes == 0) return;
   char* next = static_cast<char*>(job.device.workspace);

@@ -96,11 +96,17 @@ class Schedule {
   TF_ROI_DEVICE int32_t tile_side() const { return shape_.tile_side; }
 
   // A slot holds the sums of a piece, as [cells, slot_channels()], and a count.
-  TF_ROI_SHARED int32_t slot_channels() const {
-    return CeilDiv(shape_.slice_channels, 4) * 4;
-  }
+  TF_ROI_SHARED int32_t slot_channels() const { return slot_channels_.value(); }
   TF_ROI_SHARED int64_t slot_sums() const {
     return int64_t{shape_.tile_side} * shape_.tile_side * slot_channels();
+  }
+  struct SlotPlace {
+    int32_t y, x, channel;
+  };
+  TF_ROI_DEVICE SlotPlace InSlot(uint32_t sum) const {
+    const auto [cell, channel] = slot_channels_.Divide(sum);
+    return {int32_t(cell) >> tiling_.shift(), int32_t(cell) & (tile_side() - 1),
+            int32_t(channel)};
   }
   template <class Sum>
   TF_ROI_DEVICE Sum* PartialSums(uint32_t slot) const {
@@ -146,7 +152,7 @@ class Schedule {
   TaskShape shape_;
   Tiling tiling_;
   BoxIndex index_;
-  Divisor slices_;
+  Divisor slices_, slot_channels_;
 
   // For each slice. With none, no work is counted and no task is cut.
   uint32_t slots_ = 0;

@@ -10,14 +10,14 @@ namespace tf_roi::cuda {
 // One thread's N sums in each cell, to which no other thread adds. If kTogether
 // they are neighbours, for rules that update them at once. Otherwise a thread
 // keeps to one bank, for rules whose channels go to different cells.
-template <class SumType, int kChannels, bool kTogether>
+template <class SumType, int kChannels, bool kTogether, int kLength = kTileSide>
 class TileSums {
  public:
   using Sum = SumType;
-  static constexpr int N = kChannels;
+  static constexpr int N = kChannels, kSide = kLength, kCells = kSide * kSide;
   using Values = Pack<Sum, N>;
   static constexpr uint32_t kCellBytes = sizeof(Values) * kWarp;
-  static constexpr uint32_t kThreadBytes = sizeof(Values) * kTileCells;
+  static constexpr uint32_t kThreadBytes = sizeof(Values) * kCells;
 
   TF_ROI_DEVICE TileSums(void* shared, uint32_t thread)
       : first_(static_cast<Sum*>(shared) + thread / kWarp * kWarpSums +
@@ -25,8 +25,11 @@ class TileSums {
 
   // Every thread calls this.
   TF_ROI_DEVICE static void ClearAll(void* shared) {
-    const TileSums<Sum, N, true> part(shared, threadIdx.x);
-    TF_ROI_UNROLL(cell, kTileCells) part.Set(cell, {});
+    constexpr int kStores = kThreadBytes / sizeof(uint4);
+    uint4* const first = static_cast<uint4*>(shared) +
+                         threadIdx.x / kWarp * kWarp * kStores +
+                         threadIdx.x % kWarp;
+    TF_ROI_UNROLL(n, kStores) first[n * kWarp] = {};
   }
 
   TF_ROI_DEVICE Sum& At(uint32_t cell, int32_t n) const {
@@ -50,7 +53,7 @@ class TileSums {
 
  private:
   static constexpr uint32_t kCellSums = N * kWarp;
-  static constexpr uint32_t kWarpSums = kCellSums * kTileCells;
+  static constexpr uint32_t kWarpSums = kCellSums * kCells;
 
   Sum* const first_;
 };

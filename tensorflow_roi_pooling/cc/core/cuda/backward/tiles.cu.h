@@ -46,6 +46,7 @@ class Tiling {
   }
 
   TF_ROI_SHARED uint64_t count() const { return count_; }
+  TF_ROI_SHARED int32_t shift() const { return shift_; }
   TF_ROI_SHARED int32_t side() const { return 1 << shift_; }
 
   TF_ROI_DEVICE Tile Find(const Plan& plan, uint64_t number) const {

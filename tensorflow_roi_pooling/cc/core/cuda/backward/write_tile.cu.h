@@ -92,6 +92,8 @@ class TileWriter {
     constexpr int kAtOnce = 3;
     uint4* const first =
         reinterpret_cast<uint4*>(schedule_.PartialSums<Sum>(slot));
+    const Destination<T> gradient = Gradient();
+    const Rect cells = task_.tile.cells;
     const uint32_t vectors = schedule_.slot_sums() / Vector::kWords;
     TF_ROI_NO_UNROLL
     for (uint32_t v = threadIdx.x; v < vectors; v += kAtOnce * blockDim.x) {
@@ -111,7 +113,8 @@ class TileWriter {
             total.words[n] += loaded[k][child][n];
         if (v + k * blockDim.x >= vectors) break;
         if (is_root) {
-          WriteTotal((v + k * blockDim.x) * Vector::kWords, total);
+          WriteTotal(gradient, cells, (v + k * blockDim.x) * Vector::kWords,
+                     total);
         } else {
           __stcg(first + v + k * blockDim.x, BitCast<uint4>(total));
         }
@@ -120,16 +123,19 @@ class TileWriter {
   }
 
   // Writes the sums that lie from `place` on in a slot.
-  TF_ROI_DEVICE void WriteTotal(uint32_t place, const Vector& total) const {
-    const uint32_t cell = place / schedule_.slot_channels();
-    const int32_t y = cell / schedule_.tile_side(),
-                  x = cell % schedule_.tile_side();
-    if (y >= task_.tile.cells.y.size() || x >= task_.tile.cells.x.size())
-      return;
-    const Destination<T> gradient = Gradient();
-    TF_ROI_UNROLL(n, Vector::kWords) {
-      const uint32_t within = place - cell * schedule_.slot_channels() + n;
-      const uint32_t channel = within / slice_.run;
+  TF_ROI_DEVICE void WriteTotal(const Destination<T>& gradient,
+                                const Rect& cells, uint32_t place,
+                                const Vector& total) const {
+    constexpr int N = Vector::kWords;
+    const auto [y, x, first] = schedule_.InSlot(place);
+    if (y >= cells.y.size() || x >= cells.x.size()) return;
+    if (T* const to = gradient.At(y, x, first);
+        gradient.channel_step == 1 && first + N <= slice_.count &&
+        reinterpret_cast<uintptr_t>(to) % sizeof(Pack<T, N>) == 0) {
+      return Pack<T, N>::Of(total.words).Store(to);
+    }
+    TF_ROI_UNROLL(n, N) {
+      const uint32_t within = first + n, channel = within / slice_.run;
       if (channel < slice_.count)
         gradient.At(y, x, channel)[within - channel * slice_.run] =
             static_cast<T>(total[n]);

@@ -64,6 +64,12 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
                    :
                    : "l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w)
                    : "memory");
+    } else if constexpr (kBytes == 8 && TF_ROI_ARCH >= 700) {
+      const auto bits = BitCast<uint2>(*this);
+      asm volatile("st.global.L1::no_allocate.v2.u32 [%0], {%1, %2};"
+                   :
+                   : "l"(to), "r"(bits.x), "r"(bits.y)
+                   : "memory");
     } else {
       Store(to);
     }
@@ -138,16 +144,23 @@ TF_ROI_DEVICE void LoadWinners(const Job& job, int64_t offset, int32_t* codes) {
   job.plan.narrow_winners() ? load(uint16_t{}) : load(int32_t{});
 }
 
+TF_ROI_SHARED int32_t WinnerBytes(const Plan& plan) {
+  return plan.narrow_winners() ? sizeof(uint16_t) : sizeof(int32_t);
+}
+
+// Where the winner of an output goes.
+TF_ROI_DEVICE void* WinnersAt(const Job& job, int64_t offset) {
+  return AddBytes(job.output_winners, offset * WinnerBytes(job.plan));
+}
+
 // Writes the winners of N channels, in the call's type.
 template <int N>
-TF_ROI_DEVICE void StoreWinners(const Job& job, int64_t offset,
+TF_ROI_DEVICE void StoreWinners(const Plan& plan, void* to,
                                 const int32_t* codes) {
-  if (job.plan.narrow_winners()) {
-    Pack<uint16_t, N>::Of(codes).Store(
-        static_cast<uint16_t*>(job.output_winners) + offset);
+  if (plan.narrow_winners()) {
+    Pack<uint16_t, N>::Of(codes).StorePastL1(static_cast<uint16_t*>(to));
   } else {
-    Pack<int32_t, N>::Of(codes).Store(
-        static_cast<int32_t*>(job.output_winners) + offset);
+    Pack<int32_t, N>::Of(codes).StorePastL1(static_cast<int32_t*>(to));
   }
 }
 

@@ -52,7 +52,8 @@ __global__ void __launch_bounds__(kThreads) DirectKernel(const Job job) {
         }
       }
       result.Store(static_cast<OutputOf<T>*>(job.output) + offset);
-      if (job.output_winners) StoreWinners<N>(job, offset, codes);
+      if (job.output_winners)
+        StoreWinners<N>(job.plan, WinnersAt(job, offset), codes);
     }
   }
 }

@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     if (best.HasNan())
       DirectBin<T, N>(job, Grid::kCells, bin.box, bin.i, bin.j, bin.channel)
           .Maximum(codes);
-    StoreWinners<N>(job, bin.offset, codes);
+    StoreWinners<N>(job.plan, WinnersAt(job, bin.offset), codes);
   }
 }
 

@@ -28,27 +28,23 @@ struct Division {
   bool prefetch;
 };
 
-// A thread's pack in each cell of a map, from some cell on.
+// A thread's pack in each cell of an image.
 template <class T, int N, bool kCodes>
 struct MapCells {
-  using Cell = Pack<T, N>;
   static constexpr int kLanes = kLanesPerCell<N, kCodes>;
-  static constexpr bool kShared = false;
 
   const T* first;
+  uint32_t cell_bytes;
 
-  TF_ROI_DEVICE MapCells From(const Plan& plan, int32_t cell) const {
-    return {Pinned(first + cell * plan.channels)};
-  }
-  TF_ROI_DEVICE Cell Load(const Plan& plan, uint32_t cell) const {
-    const uint32_t cell_bytes = plan.channels * uint32_t{sizeof(T)};
-    return Cell::Load(AddBytes(first, uint64_t{cell} * cell_bytes));
+  TF_ROI_DEVICE Pack<T, N> Load(uint32_t cell) const {
+    return Pack<T, N>::Load(Step(first, cell, cell_bytes));
   }
 };
 
 template <class T, int N, bool kCodes>
 __global__ void __launch_bounds__(kPoolThreads, 1)
-    PoolKernel(const Job job, const Division division) {
+    PoolKernel(const Job job, const Division division,
+               const PoolLayout layout) {
   const Plan& plan = job.plan;
   const uint32_t slice = blockIdx.x % division.slices;
   const uint32_t run = blockIdx.x / division.slices;
@@ -79,9 +75,11 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
         ListBoxes(has_box ? ReadBox(plan, Grid::kCells, row) : Box{},
                   has_box ? row : -1, entries);
     PoolBoxes<T, N, kCodes>(
-        job, slice, entries, count, [&](int32_t image, int32_t c) {
-          return MapCells<T, N, kCodes>{static_cast<const T*>(job.maps[0]) +
-                                        plan.ImageOffset(0, image) + c};
+        job, layout, slice, entries, count, [&](int32_t image, int32_t c) {
+          const T* const first = static_cast<const T*>(job.maps[0]) + c;
+          return MapCells<T, N, kCodes>{
+              Pinned(Step(first, image, layout.image_bytes)),
+              layout.cell_bytes};
         });
   }
 }
@@ -93,7 +91,7 @@ bool CanRunPoolForward(const Job& job) {
   return job.plan.pass == TF_ROI_FORWARD && plan.grid == Grid::kCells &&
          plan.maximum && plan.num_maps == 1 && !plan.has_bytes() &&
          plan.bins_y <= kWarp && plan.ImageOffset(0, 1) > 0 &&
-         HasSmallImages(job) && plan.BinOffset(0, 1, 0) <= INT32_MAX &&
+         HasSmallImages(job) && plan.BinOffset(1, 0, 0) <= INT32_MAX / 8 &&
          int64_t{plan.num_boxes} *
                  CeilDiv(plan.channels, kLanesPerCell<1, false>) <=
              kMaxGridX / 2;
@@ -108,9 +106,9 @@ cudaError_t PoolForward(const Job& job) {
   return ForPack(job, wide, [&](auto pack) {
     using T = typename decltype(pack)::type;
     constexpr int N = pack.size;
-    const uint32_t slices =
-        CeilDiv(plan.channels / N,
-                codes ? kLanesPerCell<N, true> : kLanesPerCell<N, false>);
+    const int32_t lanes =
+        codes ? kLanesPerCell<N, true> : kLanesPerCell<N, false>;
+    const uint32_t slices = CeilDiv(plan.channels / N, lanes);
     const BoxRuns runs(plan.num_boxes,
                        std::max<int32_t>(job.gpu.processors / slices, 1));
     // Only if the boxes are likely to read most of their image.
@@ -119,7 +117,7 @@ cudaError_t PoolForward(const Job& job) {
     const Division division = {slices, runs, prefetch};
     const Shape shape = {dim3(slices * runs.count()), kPoolThreads};
     return Launch(codes ? PoolKernel<T, N, true> : PoolKernel<T, N, false>,
-                  shape, job, division);
+                  shape, job, division, PoolLayout(plan, lanes));
   });
 }
 

@@ -69,9 +69,9 @@ struct RunningMax {
   TF_ROI_DEVICE Pack<T, N> values() const { return Pack<T, N>::Of(best); }
   TF_ROI_DEVICE int32_t code(int n) const { return codes[n]; }
   TF_ROI_DEVICE bool HasNan() const {
-    SumOf<T> all = best[0];
-    TF_ROI_UNROLL(n, N - 1) all = MaxOrNan(all, best[n + 1]);
-    return all != all;
+    bool any = false;
+    TF_ROI_UNROLL(n, N) any |= best[n] != best[n];
+    return any;
   }
 };
 

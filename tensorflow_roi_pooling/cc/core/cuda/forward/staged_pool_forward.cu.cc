@@ -15,21 +15,16 @@ constexpr int kCellBytes = kLanesPerCell * sizeof(uint4);
 // The list of boxes, and a few counters.
 constexpr int kStaticBytes = kPoolThreads * sizeof(PoolBox) + 128;
 
-// A thread's pack in each cell of the copy, from some cell on.
+// A thread's pack in each cell of the copy.
 template <class T>
 struct StagedCells {
-  using Cell = Pack<T, kWide<T>>;
   static constexpr int kLanes = kLanesPerCell;
-  static constexpr bool kShared = true;
 
   const uint4* first;
 
-  TF_ROI_DEVICE StagedCells From(const Plan&, int32_t cell) const {
-    return {PinnedShared(first + cell * kLanes)};
-  }
-  TF_ROI_DEVICE Cell Load(const Plan&, uint32_t cell) const {
+  TF_ROI_DEVICE auto Load(uint32_t cell) const {
     const uint4 bits = first[cell * kLanes];
-    return BitCast<Cell>(bits);
+    return BitCast<Pack<T, kWide<T>>>(bits);
   }
 };
 
@@ -54,7 +49,7 @@ TF_ROI_DEVICE void FinishCopies() {
 // The grid is slices, shares of the boxes, and images.
 template <class T>
 __global__ void __launch_bounds__(kPoolThreads, 1)
-    StagedPoolKernel(const Job job) {
+    StagedPoolKernel(const Job job, const PoolLayout layout) {
   constexpr int N = kWide<T>;
   const Plan& plan = job.plan;
   extern __shared__ uint4 copy[];
@@ -84,8 +79,9 @@ __global__ void __launch_bounds__(kPoolThreads, 1)
     const int32_t count = ListBoxes(box, own ? int32_t(row) : -1, entries);
     FinishCopies();
     PoolBoxes<T, N, /*kCodes=*/true>(
-        job, blockIdx.x, entries, count, [&](int32_t, int32_t) {
-          return StagedCells<T>{copy + threadIdx.x % kLanesPerCell};
+        job, layout, blockIdx.x, entries, count, [&](int32_t, int32_t) {
+          return StagedCells<T>{
+              PinnedShared(copy + threadIdx.x % kLanesPerCell)};
         });
   }
 }
@@ -132,7 +128,7 @@ cudaError_t StagedPoolForward(const Job& job) {
     return Launch(kernel,
                   {dim3(slices, CountShares(job, slices), plan.batch),
                    dim3(kPoolThreads), size_t(plan.cells(0) * kCellBytes)},
-                  job);
+                  job, PoolLayout(plan, kLanesPerCell));
   });
 }
 
