@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +25,6 @@ _BOX_SPREAD = 0.25
 def mask_rcnn_task(side: int, small: bool = False, nms_version: str = "v2") -> Any:
     config = load("official.vision.configs.maskrcnn").maskrcnn_resnetfpn_coco().task
     model = _configure(config.model, side, small, nms_version)
-    model.roi_generator.use_batched_nms = nms_version == "batched"
     if small:
         model.rpn_head.num_filters = model.mask_head.num_filters = 16
         model.detection_head.num_filters, model.detection_head.fc_dims = 16, 64
@@ -56,6 +56,17 @@ def _configure(model: Any, side: int, small: bool, nms_version: str) -> Any:
     return model
 
 
+def _batched_in_float32() -> Any:
+    """Adds the cast that `nms_version="batched"` lacks: its op refuses mixed precision's scores."""
+    module = load("official.vision.modeling.layers.detection_generator")
+    original = module._generate_detections_batched
+
+    def generate(boxes: tf.Tensor, scores: tf.Tensor, *options: Any) -> Any:
+        return original(tf.cast(boxes, tf.float32), tf.cast(scores, tf.float32), *options)
+
+    return mock.patch.object(module, "_generate_detections_batched", generate)
+
+
 def _detector(task: Any, images: int, class_layer: str, is_softmax: bool) -> Detector:
     tf_keras.utils.set_random_seed(0)
     model, config = task.build_model(), task.task_config.model
@@ -63,7 +74,8 @@ def _detector(task: Any, images: int, class_layer: str, is_softmax: bool) -> Det
 
     def detect(images: tf.Tensor) -> Tensors:
         sizes = tf.fill([tf.shape(images)[0], 2], float(side))
-        outputs = model(images, image_shape=sizes, training=False)
+        with _batched_in_float32():
+            outputs = model(images, image_shape=sizes, training=False)
         return {ours: outputs[theirs] for theirs, ours in _OUTPUTS.items() if theirs in outputs}
 
     threshold = config.detection_generator.pre_nms_score_threshold
