@@ -36,6 +36,15 @@ def start() -> str:
     return name.value.decode()
 
 
+def memory_bytes() -> int:
+    """Of the first GPU."""
+    device, size = c_int(), c_size_t()
+    _call("cuInit", 0)
+    _call("cuDeviceGet", byref(device), 0)
+    _call("cuDeviceTotalMem_v2", byref(size), device)
+    return size.value
+
+
 class Buffer:
     """Device memory."""
 

@@ -35,10 +35,13 @@ class ClassLayer(NamedTuple):
 
 
 def random_images(images: int, side: int) -> tf.Tensor:
-    """Patches of colour under noise, so that the boxes' contents differ."""
+    """Patches of colour under noise, so that the boxes' contents differ.
+
+    The images share their patches, or one or two of them would hold all the best scores.
+    """
     random = np.random.default_rng(0)
-    patches = tf.image.resize(random.normal(size=(images, 8, 8, 3)), (side, side), "bicubic")
-    return patches + random.normal(0, 0.3, patches.shape)
+    patches = tf.image.resize(random.normal(size=(1, 8, 8, 3)), (side, side), "bicubic")
+    return patches + random.normal(0, 0.3, (images, side, side, 3))
 
 
 def random_objects(random: np.random.Generator) -> np.ndarray:

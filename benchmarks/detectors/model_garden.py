@@ -116,11 +116,20 @@ def training_step(side: int, images: int, small: bool = False) -> Callable[[], T
     optimizer.build(model.trainable_variables)
     if tf_keras.mixed_precision.global_policy().compute_dtype == "float16":
         optimizer = tf_keras.mixed_precision.LossScaleOptimizer(optimizer, False, 128)
-    # As variables, so that XLA does not take the batch for a constant.
-    held = tf.nest.map_structure(lambda tensor: tf.Variable(tensor, trainable=False), batch)
+    readers = tf.nest.map_structure(_held, batch)
 
     def step() -> Tensors:
-        inputs = tf.nest.map_structure(tf.convert_to_tensor, held)
+        inputs = tf.nest.map_structure(lambda read: read(), readers)
         return {"loss": task.train_step(inputs, model, optimizer)["loss"]}
 
     return step
+
+
+def _held(tensor: tf.Tensor) -> Callable[[], tf.Tensor]:
+    """Reads it from a variable, so that XLA does not take it for a constant.
+
+    A variable of int32 would stay on the host, where XLA on a GPU cannot read it.
+    """
+    dtype = tf.int64 if tensor.dtype == tf.int32 else tensor.dtype
+    variable = tf.Variable(tf.cast(tensor, dtype), trainable=False)
+    return lambda: tf.cast(variable.read_value(), tensor.dtype)

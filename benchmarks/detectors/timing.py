@@ -13,11 +13,12 @@ import tensorflow as tf
 import tf_keras
 
 import tensorflow_roi_pooling as roi
-from benchmarks import wall_time
+from benchmarks import cuda, wall_time
 from benchmarks.detectors.cases import Case, Way
 from benchmarks.detectors.detector import Detector
 
 _CALLS_AT_ONCE, _ROUNDS = 5, 5
+_USABLE_MEMORY = 0.85  # The rest is for each process's context and code.
 
 
 class Result(NamedTuple):
@@ -32,7 +33,10 @@ def _measure(case: Case, way: Way, small: bool, compiled: Any, turn: Any) -> Res
     try:
         gpus = tf.config.list_physical_devices("GPU")
         for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
+            # With no limit, tuning takes the memory that the processes beside this one need.
+            mebibytes = _USABLE_MEMORY * cuda.memory_bytes() / compiled.parties / 2**20
+            share = tf.config.LogicalDeviceConfiguration(memory_limit=int(mebibytes))
+            tf.config.set_logical_device_configuration(gpu, [share])
         tf_keras.mixed_precision.set_global_policy(case.policy if gpus else "float32")
         with roi.enable():
             built = case.build(128 if small else case.side, case.images, small, **way.settings)
