@@ -1,4 +1,4 @@
-"""Draws docs/speed.png from the table that opens the section GPU of docs/performance.md.
+"""Draws docs/speed.png from the first rows that name its workloads in docs/performance.md.
 
 Run `python -m benchmarks.chart` after pasting in new figures.
 """

@@ -29,8 +29,8 @@ constexpr int32_t kLargeBinLeastCells = 256;
 constexpr int32_t kPoolLeastOutputs = 500000;
 
 // A block of staged_pool_forward must skip few boxes of other images, and with
-// many boxes to an image L1 has the time to fill. Saving the argmax adds 14 to
-// pool_train, against 31.
+// many boxes to an image L1 has the time to fill. On an H200, saving the
+// argmax, pool_clustered takes 31 against 38, and pool_train 89 against 93.
 constexpr int32_t kStagedMostImages = 32;
 constexpr int32_t kStagedMostBoxesPerImage = 512;
 
