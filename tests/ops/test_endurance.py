@@ -191,7 +191,12 @@ def test_a_size_or_scale_after_many_others_gives_the_same_bits(variant, device, 
 
 @pytest.fixture
 def _forget_variants():
-    """Leaves the later tests their own sizes and scales as attributes."""
+    """Before and after: a size that an earlier test made an attribute would get a kernel here."""
+
+    def forget():
+        arguments._VARIANTS.clear()
+        arguments._check_hashable.cache_clear()
+
+    forget()
     yield
-    arguments._VARIANTS.clear()
-    arguments._check_hashable.cache_clear()
+    forget()
