@@ -68,6 +68,7 @@ def mask_rcnn(side: int, images: int, small: bool = False) -> Detector:
 
 def _small_backbone(image: Any, **_: Any) -> list[Any]:
     stages = [image]
-    for _stage in range(5):
-        stages.append(tf_keras.layers.Conv2D(16, 3, 2, "same", activation="relu")(stages[-1]))
+    for stage in range(5):
+        layer = tf_keras.layers.Conv2D(16, 3, 2, "same", activation="relu", name=f"stage{stage}")
+        stages.append(layer(stages[-1]))
     return stages[1:]
