@@ -25,11 +25,16 @@ def _call(name: str, *arguments: Any) -> None:
         raise RuntimeError(f"{name} failed with CUDA error {status}")
 
 
-def start() -> str:
-    """Makes the first GPU current, and returns its name. Raises OSError or RuntimeError."""
-    device, context, name = c_int(), c_void_p(), ctypes.create_string_buffer(256)
+def _first_gpu() -> c_int:
+    device = c_int()
     _call("cuInit", 0)
     _call("cuDeviceGet", byref(device), 0)
+    return device
+
+
+def start() -> str:
+    """Makes the first GPU current, and returns its name. Raises OSError or RuntimeError."""
+    device, context, name = _first_gpu(), c_void_p(), ctypes.create_string_buffer(256)
     _call("cuDevicePrimaryCtxRetain", byref(context), device)
     _call("cuCtxSetCurrent", context)
     _call("cuDeviceGetName", name, len(name), device)
@@ -38,10 +43,8 @@ def start() -> str:
 
 def memory_bytes() -> int:
     """Of the first GPU."""
-    device, size = c_int(), c_size_t()
-    _call("cuInit", 0)
-    _call("cuDeviceGet", byref(device), 0)
-    _call("cuDeviceTotalMem_v2", byref(size), device)
+    size = c_size_t()
+    _call("cuDeviceTotalMem_v2", byref(size), _first_gpu())
     return size.value
 
 
