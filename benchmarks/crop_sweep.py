@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import config
 
 import tensorflow_roi_pooling as roi
 from benchmarks import wall_time
@@ -100,12 +101,14 @@ def _noise(shape: Sequence[int], dtype: str) -> tf.Tensor:
 
 
 def _check(name: str, ours: Work, original: Work) -> None:
-    """TensorFlow's threads race to add up its gradient, and so lose a few of the terms."""
-    actual, expected = (tf.reshape(work(), [-1]) for work in (ours, original))
+    """Without determinism, TensorFlow's threads race to add up its gradient, and lose terms."""
+    actual = tf.reshape(ours(), [-1])
+    config.enable_op_determinism()
+    expected = tf.reshape(original(), [-1])
+    config.disable_op_determinism()
     step = len(actual) // 200_000 + 1
-    tolerance = 0.1 if "gradient" in name else 1e-4
     error = tf.norm(actual[::step] - expected[::step])
-    if not error <= tolerance * tf.norm(expected[::step]):
+    if not error <= 1e-4 * tf.norm(expected[::step]):
         raise AssertionError(f"{name}: the results differ")
 
 
