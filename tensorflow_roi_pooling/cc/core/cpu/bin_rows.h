@@ -26,6 +26,7 @@ class BinRows {
   BinRows(const Plan& plan, const Loops<T>& loops)
       : plan_(plan),
         loops_(loops),
+        outgrows_cache_(OutgrowsCache(plan)),
         rows_(plan),
         columns_(plan),
         line_(plan, loops) {}
@@ -41,7 +42,9 @@ class BinRows {
         rows_.ListRows(box, bins, WholeMap(box, plan_.is_volume).y,
                        int64_t{plan_.widths[box.map]} * channels),
         columns_.ListColumns(box, channels), channels, channels,
-        extrapolations ? &*extrapolations : nullptr};
+        extrapolations ? &*extrapolations : nullptr,
+        // Nearer rows of bins read cells that the row before has fetched.
+        outgrows_cache_ && fabsf(box.y.bin_size) >= 2};
     if (!HasOneSample(plan_) || MayUseLine()) {
       return line_.Pool(box, tables, image, output);
     }
@@ -110,6 +113,7 @@ class BinRows {
 
   const Plan& plan_;
   const Loops<T>& loops_;
+  const bool outgrows_cache_;
   AxisTaps<Sum> rows_, columns_;
   Line<T> line_;
   std::vector<float> shares_;

@@ -120,6 +120,7 @@ struct Bins {
   int32_t channels;
   int32_t bin_stride;                    // In the output or its gradient.
   const Extrapolations* extrapolations;  // Null if all are 0.
+  bool prefetches = false;               // The cells of the next row of bins.
 };
 
 constexpr int32_t kFewChannels = 4;

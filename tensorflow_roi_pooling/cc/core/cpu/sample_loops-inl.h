@@ -109,6 +109,16 @@ TF_ROI_SHARED void RunSample(Cell* map, const Tap<Sum>* rows,
   ForEachVector<Step, kFullLanes<Sum>>(sample, bin, 0, channels);
 }
 
+// Starts to fetch two neighbouring cells. The processor finds the rest of deep
+// ones by itself.
+template <class Cell>
+TF_ROI_SHARED void PrefetchPair(const Cell* cells, int32_t channels) {
+  constexpr int32_t kStep = kCacheLine / sizeof(Cell);
+  const int32_t last = 2 * Min(channels, 4 * kStep) - 1;
+  for (int32_t at = 0; at < last; at += kStep) Prefetch<kStep>(cells, at);
+  Prefetch<kStep>(cells, last);
+}
+
 template <class Step, int kRows, class Cell, class Sum, class Bin>
 TF_ROI_SHARED void RunSampleRow(const Bins<Sum>& samples, int32_t i, Cell* map,
                                 Bin* bin) {
@@ -123,6 +133,11 @@ TF_ROI_SHARED void RunSampleRow(const Bins<Sum>& samples, int32_t i, Cell* map,
                             : 0;
     const int32_t count = kRows > 0 ? samples.columns.count(j) : 0;
     if (__builtin_expect(count == 2, true)) {
+      if (Step::kWritesBins && samples.prefetches) {
+        const Tap<Sum>* next = samples.rows.end(i);
+        PrefetchPair(map + next[0].offset + columns->offset, channels);
+        PrefetchPair(map + next[1].offset + columns->offset, channels);
+      }
       RunSample<Step, kRows, 2>(map, rows, columns, outside, bin, channels);
     } else if (count == 1) {
       RunSample<Step, kRows, 1>(map, rows, columns, outside, bin, channels);

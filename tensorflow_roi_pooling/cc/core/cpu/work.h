@@ -25,7 +25,20 @@ inline bool TakesBinRows(const Plan& plan) {
 // The time of a box with one sample a bin. The unit is that of one channel of a
 // sample, about 0.15 ns. The box and each bin also take some of their own.
 inline double BoxWork(const Plan& plan) {
-  return 256 + plan.bins() * (16.0 + plan.channels);
+  return 448 + plan.bins() * (16.0 + plan.channels);
+}
+
+inline double MapElements(const Plan& plan) {
+  double elements = 0;
+  for (int32_t map = 0; map < plan.num_maps; ++map) {
+    elements += plan.ImageOffset(map, plan.batch);
+  }
+  return elements;
+}
+
+// Whether the maps, in float32, are too large for a 1 MiB L2 cache.
+inline bool OutgrowsCache(const Plan& plan) {
+  return MapElements(plan) > 256 << 10;
 }
 
 // The threads worth waking. Where a bin's work depends on its box, they are
@@ -35,15 +48,19 @@ inline int32_t NumThreads(const TfRoiDevice& device, const Plan& plan) {
   // Waking a thread can add 50 microseconds to a call, and its share must last
   // longer than that.
   constexpr double kWorkPerThread = 400e3;
+  // On a Xeon, samples that wait for their cells take 3 to 8 times as long.
+  constexpr double kSlowerOutOfCache = 4;
   if (device.parallel_for == nullptr) return 1;
-  double elements = 0;
-  for (int32_t map = 0; map < plan.num_maps; ++map) {
-    elements += plan.ImageOffset(map, plan.batch);
-  }
+  const double elements = MapElements(plan);
   double threads = (elements + plan.outputs()) / kElementsPerThread;
   if (HasOneSample(plan) && plan.pass != TF_ROI_BOX_BACKWARD) {
-    const double clearing = plan.pass == TF_ROI_BACKWARD ? elements / 2 : 0;
-    threads = (plan.num_boxes * BoxWork(plan) + clearing) / kWorkPerThread;
+    double work = plan.num_boxes * BoxWork(plan);
+    if (plan.pass == TF_ROI_BACKWARD) {
+      work += elements / 2;  // Clearing, which also brings them into cache.
+    } else if (OutgrowsCache(plan)) {
+      work *= kSlowerOutOfCache;
+    }
+    threads = work / kWorkPerThread;
   }
   return static_cast<int32_t>(
       std::clamp<double>(threads, 1, std::max(device.num_threads, 1)));
