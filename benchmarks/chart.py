@@ -36,7 +36,7 @@ def main() -> None:
     axes.axhline(1, color="black", linewidth=0.8, linestyle="--", label="torchvision")
     axes.set_xticks(places, list(workloads.MAIN), rotation=25, ha="right")
     axes.set_ylabel("Times as fast")
-    axes.set_title("GPU kernels against torchvision, float32", loc="left")
+    axes.set_title("Kernels on an H100 against torchvision, float32", loc="left")
     axes.margins(y=0.1)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right", ncols=3)
