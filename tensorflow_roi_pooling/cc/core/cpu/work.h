@@ -48,7 +48,7 @@ inline int32_t NumThreads(const TfRoiDevice& device, const Plan& plan) {
   // Waking a thread can add 50 microseconds to a call, and its share must last
   // longer than that.
   constexpr double kWorkPerThread = 400e3;
-  // On a Xeon, samples that wait for their cells take 3 to 8 times as long.
+  // On a Xeon, boxes that wait for their cells take 4 times BoxWork or more.
   constexpr double kSlowerOutOfCache = 4;
   if (device.parallel_for == nullptr) return 1;
   const double elements = MapElements(plan);
